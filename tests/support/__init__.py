@@ -1,0 +1,1 @@
+"""Peers and helpers that the tests share."""

@@ -1,0 +1,1 @@
+"""Transports translate between wire formats and actors. They own no task or conversation."""

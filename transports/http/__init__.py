@@ -1,0 +1,1 @@
+"""HTTP: the listeners, access control and the plumbing of an ASGI app."""
