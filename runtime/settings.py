@@ -1,0 +1,111 @@
+"""Everything that a Tercet process can be told. `docs/settings.md` describes each key."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Meta, Struct, field, to_builtins
+from msgspec.structs import asdict, force_setattr
+
+from tercet.runtime.settings_checks import HIDDEN, check_providers, check_server
+from tercet.runtime.settings_schema import (
+    ANY_NAME,
+    BadSetting,
+    Key,
+    SettingsError,
+    Table,
+    check_fields,
+    matches,
+    rewrite_text,
+)
+from tercet.transports.a2a.settings import CardSettings
+from tercet.transports.http.settings import Seconds, ServerSettings
+from tercet.transports.models.settings import (
+    DEFAULT_MODEL,
+    ProviderSettings,
+    printable_url,
+    resolve_providers,
+)
+
+__all__ = ["SECRET_KEYS", "URL_KEYS", "Settings", "SettingsError"]
+
+SECRET_KEYS: tuple[Key, ...] = (
+    ("server", "token"),
+    ("server", "tokens", ANY_NAME),
+    ("server", "operator_token"),
+    ("providers", ANY_NAME, "api_key"),
+)
+"""Never shown, blanked in logs, and writable as `env:NAME` in a file."""
+
+URL_KEYS: tuple[Key, ...] = (("providers", ANY_NAME, "base_url"),)
+"""Shown without the credentials that they may hold."""
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Valid once built: a bad value raises `SettingsError`. Building it reads no file."""
+
+    mode: Literal["agent", "llm", "echo"] = "agent"
+    agent: str | None = None
+    model: str = DEFAULT_MODEL
+    reasoning_effort: str | None = None
+    system_prompt: str | None = None
+    max_history: Annotated[int, Meta(ge=0)] = 100
+
+    state_dir: Path | None = None
+    """None keeps state in memory."""
+    store: Literal["sqlite", "memory"] = "sqlite"
+    turn_timeout: Annotated[float, Meta(ge=0)] = 600
+    """0 for none."""
+    task_ttl: Seconds = 7 * 24 * 60 * 60
+    conversation_ttl: Seconds | None = None
+    shutdown_timeout: Annotated[float, Meta(ge=0)] = 5
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    server: ServerSettings = field(default_factory=ServerSettings)
+    card: CardSettings = field(default_factory=CardSettings)
+    providers: dict[str, ProviderSettings] = {}
+
+    def __post_init__(self) -> None:
+        # msgspec checks types when it decodes, but not what code passes to a constructor.
+        for name, value in check_fields(Settings, asdict(self)).items():
+            force_setattr(self, name, value)
+        if self.agent is not None and self.mode != "agent":
+            raise BadSetting(("mode",), "cannot be used together with `agent`; remove one of them")
+        check_server(self.server)
+        check_providers(self.providers)
+
+    def secrets(self) -> frozenset[str]:
+        """Every token, key and URL password, with those that providers take from `os.environ`."""
+        found = set()
+
+        def collect(key: Key, text: str) -> str:
+            if matches(key, SECRET_KEYS):
+                found.add(text)
+            elif matches(key, URL_KEYS):
+                url = urlsplit(text)
+                if credential := url.password or url.username:
+                    found.update((credential, unquote(credential)))
+            return text
+
+        rewrite_text(self._effective(), collect)
+        return frozenset(found)
+
+    def printable(self) -> Table:
+        """The settings in effect as plain tables, with secrets hidden."""
+
+        def hide(key: Key, text: str) -> str:
+            if matches(key, SECRET_KEYS):
+                return HIDDEN
+            return printable_url(text) if matches(key, URL_KEYS) else text
+
+        table: Table = rewrite_text(self._effective(), hide)
+        return table
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{k}={v!r}' for k, v in self.printable().items())})"
+
+    def _effective(self) -> Table:
+        fields = asdict(self) | {"providers": resolve_providers(self.providers, os.environ)}
+        table: Table = to_builtins(fields, enc_hook=str)
+        return table
