@@ -76,7 +76,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         check_providers(self.providers)
 
     def secrets(self) -> frozenset[str]:
-        """Every token, key and URL password, with those that providers take from `os.environ`."""
+        """Every token, key and URL credential, with those that providers take from `os.environ`."""
         found = set()
 
         def collect(key: Key, text: str) -> str:
@@ -84,7 +84,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 found.add(text)
             elif matches(key, URL_KEYS):
                 url = urlsplit(text)
-                if credential := url.password or url.username:
+                for credential in filter(None, (url.password or url.username, url.query)):
                     found.update((credential, unquote(credential)))
             return text
 

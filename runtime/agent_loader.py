@@ -1,0 +1,116 @@
+"""Finds the agent that `MODULE:FUNCTION` or `FILE.py:FUNCTION` names."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tercet.runtime.settings_schema import SettingsError, nearest
+
+
+def load_agent(spec: str) -> Callable[..., Awaitable[Any]]:
+    """Import and return the agent.
+
+    A `spec` that leads to no async function raises `SettingsError`. What the user's module raises
+    passes through, with the traceback that its author needs.
+    """
+    source, _, name = spec.rpartition(":")
+    if not _is_dotted_name(name) or not (source.endswith(".py") or _is_dotted_name(source)):
+        raise _refusal(spec, "write it as MODULE:FUNCTION or FILE.py:FUNCTION")
+    module = _import_file(spec, source) if source.endswith(".py") else _import_module(spec, source)
+
+    agent: Any = module
+    for part in name.split("."):
+        if not hasattr(agent, part):
+            agents = [other for other in dir(agent) if _is_async(getattr(agent, other, None))]
+            hint = _suggest(part, agents, cutoff=0)
+            raise _refusal(spec, f"{getattr(module, '__file__', source)} has no `{name}`{hint}")
+        agent = getattr(agent, part)
+
+    if inspect.isasyncgenfunction(agent):
+        raise _refusal(spec, f"`{name}` yields; an agent replies with `await turn.say(text)`")
+    if not _is_async(agent):
+        raise _refusal(spec, f"`{name}` is not an async function; write `async def {part}(turn)`")
+    try:
+        inspect.signature(agent, follow_wrapped=False).bind("turn")
+    except TypeError:
+        raise _refusal(spec, f"`{name}` must take one argument, the turn") from None
+    checked: Callable[..., Awaitable[Any]] = agent
+    return checked
+
+
+def anchor_agent(spec: str, folder: Path) -> str:
+    """Make the file in `spec`, if it names one, relative to `folder`."""
+    source, _, name = spec.rpartition(":")
+    return f"{folder / os.path.expanduser(source)}:{name}" if source.endswith(".py") else spec
+
+
+def _import_file(spec: str, source: str) -> ModuleType:
+    path = Path(os.path.expanduser(source)).absolute()
+    if not os.path.isfile(path):
+        hint = _suggest(path.name, (other.name for other in path.parent.glob("*.py")))
+        raise _refusal(spec, f"there is no file {path}{hint}")
+    _search_first(path.parent)
+
+    # Under its own name where that is free, so that a sibling which imports it shares its state.
+    name = path.stem.replace(".", "_")
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    module_spec = importlib.util.spec_from_file_location(name, path)
+    assert module_spec and module_spec.loader, "a .py file always has a loader"
+    # Registered before it runs, because dataclasses and type hints look their module up.
+    module = sys.modules[name] = importlib.util.module_from_spec(module_spec)
+    try:
+        module_spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _import_module(spec: str, name: str) -> ModuleType:
+    _search_first(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        missing = error.name or ""
+        if not f"{name}.".startswith(f"{missing}."):
+            raise  # The module was found; something that it imports was not.
+    package, dot, _ = missing.rpartition(".")
+    folders = getattr(sys.modules.get(package), "__path__", []) if package else None
+    hint = _suggest(missing, (found.name for found in pkgutil.iter_modules(folders, package + dot)))
+    raise _refusal(spec, f"no module `{missing}` is installed or in the current folder{hint}")
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _is_async(candidate: Any) -> bool:
+    """Whether it is an async function, a wrapper of one, or an object called like one."""
+    return callable(candidate) and any(
+        inspect.iscoroutinefunction(function)
+        for function in (candidate, inspect.unwrap(candidate), type(candidate).__call__)
+    )
+
+
+def _is_dotted_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+def _suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    close = nearest(word, choices, cutoff)
+    return f"; did you mean `{close}`?" if close else ""
+
+
+def _refusal(spec: str, problem: str) -> SettingsError:
+    return SettingsError(f"agent {spec!r}: {problem}")

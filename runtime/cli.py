@@ -1,0 +1,116 @@
+"""The `tercet` command. Each command imports what it needs, so that the others start fast."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from tercet.runtime.settings import Settings
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+# The key that each flag sets, with its click options. The settings check the values.
+_FLAGS: dict[tuple[str, ...], dict[str, Any]] = {
+    ("mode",): {"metavar": "agent|llm|echo", "help": "The built-in agent to run."},
+    ("agent",): {
+        "metavar": "MODULE:FUNCTION",
+        "help": "Run your own agent instead. FILE.py:FUNCTION works too.",
+    },
+    ("model",): {"metavar": "PROVIDER/MODEL", "help": "The model to use."},
+    ("state_dir",): {"metavar": "DIR", "help": "Where tasks and conversations are kept."},
+    ("store",): {"metavar": "sqlite|memory", "help": "With memory, nothing outlives the process."},
+    ("server", "host"): {"metavar": "ADDRESS", "help": "Where to listen (127.0.0.1)."},
+    ("server", "port"): {"type": int, "metavar": "PORT", "help": "The port (7310); 0 picks one."},
+    ("server", "public_url"): {"metavar": "URL", "help": "The URL that the agent card gives."},
+    ("server", "allow_anonymous"): {
+        "is_flag": True,
+        "help": "Serve beyond loopback without a token.",
+    },
+}
+
+
+class _BadSettings(click.ClickException):
+    exit_code = 2
+
+
+def _settings_flags(command: _Command) -> _Command:
+    for key, options in reversed(_FLAGS.items()):
+        command = click.option(f"--{key[-1].replace('_', '-')}", default=None, **options)(command)
+    return click.option(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="Read this file instead of ./tercet.toml.",
+    )(command)
+
+
+def _load(options: dict[str, Any]) -> tuple["Settings", list[Path]]:
+    from tercet.runtime.settings import SettingsError
+    from tercet.runtime.settings_loader import build_settings, read_sources
+
+    try:
+        sources = read_sources(options["config"], {key: options[key[-1]] for key in _FLAGS})
+        return build_settings(sources), sources.files()
+    except SettingsError as error:
+        raise _BadSettings(str(error)) from None
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tercet", prog_name="tercet", message="%(prog)s %(version)s")
+def main() -> None:
+    """An actor-model agent runtime."""
+
+
+@main.command()
+@_settings_flags
+@click.option(
+    "--echo-without-model", is_flag=True, help="If no model is configured, run --mode echo."
+)
+def serve(echo_without_model: bool, **options: Any) -> None:
+    """Serve an agent over A2A."""
+    settings, _ = _load(options)
+
+    import logging
+
+    from tercet.runtime.logs import configure_logging
+    from tercet.runtime.serve import StartupError
+    from tercet.runtime.serve import serve as run_server
+    from tercet.runtime.settings import SettingsError
+
+    configure_logging(settings.log_level, settings.secrets())
+    try:
+        run_server(settings, echo_without_model=echo_without_model)
+    except SettingsError as error:
+        raise _BadSettings(str(error)) from None
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None
+    except Exception:
+        # Through the log, which blanks secrets; Python's own report would not.
+        logging.getLogger(__name__).exception("stopped by an error")
+        raise SystemExit(1) from None
+
+
+@main.command()
+@_settings_flags
+def config(**options: Any) -> None:
+    """Print the settings in effect, with secrets hidden."""
+    import json
+
+    import tomli_w
+
+    settings, files = _load(options)
+    for file in files:
+        click.echo(f"# Read {json.dumps(str(file), ensure_ascii=False)}")
+    if not files:
+        click.echo("# No settings file was found.")
+    click.echo("# Secrets are hidden, URLs lack their credentials, and unset keys are left out.\n")
+    # As bytes, because TOML is UTF-8 whatever the locale.
+    click.echo(tomli_w.dumps(_without_unset(settings.printable())).encode(), nl=False)
+
+
+def _without_unset(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null, and an empty table is only a heading."""
+    pruned = {k: _without_unset(v) if isinstance(v, dict) else v for k, v in table.items()}
+    return {k: v for k, v in pruned.items() if v not in (None, {})}

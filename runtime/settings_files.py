@@ -1,0 +1,83 @@
+"""Reads the two kinds of file that hold settings: TOML and `.env`."""
+
+import io
+import os
+import re
+import tomllib
+from pathlib import Path
+
+from dotenv.main import resolve_variables
+from dotenv.parser import Binding, parse_stream
+
+from tercet.runtime.settings_checks import VARIABLE_NAME
+from tercet.runtime.settings_schema import SettingsError, Table
+
+_QUOTING = 'text goes in straight "quotes", and true and false are in lower case'
+_BACKSLASHES = "text with backslashes goes in 'single quotes'"
+_TOML_HINTS = {
+    "Invalid value": _QUOTING,
+    "Expected newline": _QUOTING,
+    "Unescaped": _BACKSLASHES,
+    "Invalid hex value": _BACKSLASHES,
+    "Cannot overwrite": "a key may be set only once",
+}
+
+
+def read_toml(path: Path) -> Table:
+    text = _read_text(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise SettingsError(f"{path}: nested too deeply") from None
+    except ValueError as error:
+        hints = (hint for start, hint in _TOML_HINTS.items() if str(error).startswith(start))
+        raise SettingsError("; ".join((f"{path}: not valid TOML: {error}", *hints))) from None
+
+
+class Dotenv:
+    """The variables of a `.env` file, which stay out of `os.environ`.
+
+    The file is often shared with other programs, so a line that cannot be read is an error only
+    if it names a variable that is asked for.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        pairs = []
+        self._unreadable: list[Binding] = []
+        for line in parse_stream(io.StringIO(_read_text(path))):
+            if line.key and line.value is not None and VARIABLE_NAME.fullmatch(line.key):
+                pairs.append((line.key, line.value))
+            elif line.key or line.error:
+                self._unreadable.append(line)
+        self._values = resolve_variables(pairs, override=False)
+        self._in_any_case = {name.upper(): value for name, value in self._values.items()}
+
+    @classmethod
+    def find(cls, folder: Path) -> "Dotenv | None":
+        path = folder / ".env"
+        # A virtual environment often has this name.
+        return cls(path) if os.path.exists(path) and not path.is_dir() else None
+
+    def get(self, name: str) -> str | None:
+        for line in self._unreadable:
+            text, first_line = line.original
+            if mention := re.search(rf"\b{re.escape(name)}\b", text, re.IGNORECASE):
+                number = first_line + text.count("\n", 0, mention.start())
+                raise SettingsError(
+                    f"{self.path}: cannot read {name} at line {number}; "
+                    "write NAME=value, and close any quotes on or above that line"
+                )
+        return self._values.get(name, self._in_any_case.get(name.upper()))
+
+
+def _read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise SettingsError(f"{path}: is not UTF-8 text; save it as UTF-8")
+    return text
