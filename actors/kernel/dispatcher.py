@@ -1,0 +1,115 @@
+"""Lends trio tasks to actors that have mail.
+
+An idle actor holds no task, which is why it is small and cheap to start. The invariant: while
+any cell is ready, some worker that is not inside a handler is scheduled to run. So a handler
+that blocks holds up nobody but its own actor.
+"""
+
+import contextvars
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import trio
+from trio.lowlevel import Abort, Task, current_task
+
+if TYPE_CHECKING:
+    from .cell import Cell
+
+BATCH = 128
+"""How many messages are sent, or handled, in a row before other tasks get their turn."""
+
+_SPARE_WORKERS = 8
+
+
+class Worker:
+    __slots__ = ("cell", "scope", "task")
+
+    def __init__(self) -> None:
+        self.task = current_task()
+        self.scope = trio.CancelScope()
+        self.cell: Cell | None = None
+
+
+_worker: contextvars.ContextVar[Worker | None] = contextvars.ContextVar("worker", default=None)
+
+
+def handler_of(task: Task) -> "Cell | None":
+    """The actor whose handler is the current task, or is waiting for it in a nursery."""
+    if (worker := _worker.get()) is None:
+        return None
+    while task is not worker.task:
+        if task.parent_nursery is None:
+            return None  # A handler started it elsewhere, so it only inherited the variable.
+        task = task.parent_nursery.parent_task
+    return worker.cell
+
+
+class Dispatcher:
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._context = contextvars.copy_context()
+        self._ready: deque[Cell] = deque()
+        self._parked: list[Task] = []
+        self._scheduled_workers = 0
+        self.sends_until_yield = BATCH
+
+    def start_soon(self, function: Callable[..., Awaitable[object]], *args: Any) -> None:
+        """Start a task in the system's context, whoever asked for it."""
+        self._context.run(self._nursery.start_soon, function, *args)
+
+    def schedule(self, cell: "Cell") -> None:
+        self._ready.append(cell)
+        if not self._scheduled_workers:
+            self._wake_a_worker()
+
+    def _wake_a_worker(self) -> None:
+        self._scheduled_workers += 1
+        if self._parked:
+            trio.lowlevel.reschedule(self._parked.pop())
+        else:
+            self.start_soon(self._work)
+
+    async def _work(self) -> None:
+        worker = Worker()
+        _worker.set(worker)
+        try:
+            with worker.scope:
+                await self._serve(worker)
+        except Exception as error:
+            # What a cancelled handler's nursery raised besides the cancellation.
+            assert worker.cell is not None
+            worker.cell.crash(error)
+        finally:
+            if worker.cell is not None:
+                worker.cell.release()
+
+    async def _serve(self, worker: Worker) -> None:
+        ready, task, scope = self._ready, worker.task, worker.scope
+        clean_context = task.context.copy()
+
+        def leave(_raise_cancel: object) -> Abort:
+            self._parked.remove(task)
+            return Abort.SUCCEEDED
+
+        while True:
+            self._scheduled_workers -= 1
+            budget = BATCH
+            while ready and budget > 0:
+                cell = worker.cell = ready.popleft()
+                if ready and not self._scheduled_workers:
+                    self._wake_a_worker()
+                budget -= await cell.run(worker)
+                worker.cell = None
+                cell.release()
+                # A handler that set a context variable must not pass it on to another actor.
+                if scope.cancel_called or task.context != clean_context:
+                    return
+            if ready:
+                self._scheduled_workers += 1
+                await trio.lowlevel.checkpoint()
+            elif len(self._parked) < _SPARE_WORKERS:
+                self._parked.append(task)
+                await trio.lowlevel.wait_task_rescheduled(leave)
+            else:
+                return
