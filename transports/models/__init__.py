@@ -1,5 +1,6 @@
 """One streaming client for DeepSeek and any OpenAI-compatible server."""
 
+from .catalog import open_models
 from .settings import (
     DEFAULT_MODEL,
     PROVIDER_VARIABLES,
@@ -15,6 +16,7 @@ __all__ = [
     "PROVIDER_VARIABLES",
     "ModelSettings",
     "ProviderSettings",
+    "open_models",
     "printable_url",
     "providers_from_environment",
     "resolve_providers",

@@ -115,6 +115,12 @@ def providers_from_environment(environ: Mapping[str, str]) -> dict[str, dict[str
     return table
 
 
+def key_setting(name: str, provider: ProviderSettings) -> str:
+    """Where the user sets this provider's key, for error messages."""
+    in_file = f"api_key in [providers.{name}]"
+    return f"{provider.api_key_env} or {in_file}" if provider.api_key_env else in_file
+
+
 def printable_url(url: str) -> str:
     """`url` without its userinfo, query and fragment, any of which may hold a credential."""
     try:
