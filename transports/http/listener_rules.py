@@ -1,0 +1,124 @@
+"""What both listeners refuse, and in which words."""
+
+import logging
+import re
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from http import HTTPStatus
+from wsgiref.handlers import format_date_time
+
+import h11
+
+from tercet.transports.http.asgi import Scope
+from tercet.transports.http.listener_wire import ClientGone
+
+log = logging.getLogger(__name__)
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+MAX_HEAD_BYTES = 32 * 1024
+CLOSE = (b"connection", b"close")
+
+_REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
+# h11 ends some messages with the offending line, which may hold a credential.
+_QUOTED_INPUT = re.compile(r""": (bytearray\(|b['"]).*""")
+
+
+class Refusal(Exception):
+    """An answer that the listener gives in the app's place."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+        self.body = f"{text}\n".encode()
+        self.headers = [
+            (b"content-type", b"text/plain; charset=utf-8"),
+            (b"content-length", b"%d" % len(self.body)),
+        ]
+
+    def __bytes__(self) -> bytes:
+        return encode_head(self.status, [*self.headers, CLOSE]) + self.body
+
+
+def slow_head(seconds: float) -> Refusal:
+    return Refusal(408, f"The request head took over {seconds:g} s (server.header_timeout).")
+
+
+def stalled_body(seconds: float) -> Refusal:
+    return Refusal(408, f"The request body stopped for {seconds:g} s (server.stall_timeout).")
+
+
+def app_failed() -> Refusal:
+    return Refusal(500, "Internal server error. The server's log has the cause.")
+
+
+def _oversized_head() -> Refusal:
+    return Refusal(431, f"The request head is over the limit of {MAX_HEAD_BYTES} bytes.")
+
+
+class RequestParser(h11.Connection):
+    """h11, raising a Refusal for input that must not reach the app."""
+
+    def __init__(self) -> None:
+        super().__init__(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+    def next_event(self) -> h11.Event | type[h11.NEED_DATA] | type[h11.PAUSED]:
+        # h11 bounds only what is incomplete, so a head that arrives at once is measured here.
+        buffered = len(self.trailing_data[0]) if self.their_state is h11.IDLE else 0
+        try:
+            event = super().next_event()
+        except h11.RemoteProtocolError as error:
+            if error.error_status_hint == 431:
+                raise _oversized_head() from None
+            cause = _QUOTED_INPUT.sub("", str(error))
+            raise Refusal(error.error_status_hint, f"Bad HTTP request: {cause}.") from None
+        if type(event) is h11.Request:
+            if buffered > MAX_HEAD_BYTES and buffered - len(self.trailing_data[0]) > MAX_HEAD_BYTES:
+                raise _oversized_head()
+            self._admit(event)
+        return event
+
+    def _admit(self, request: h11.Request) -> None:
+        if not request.http_version.startswith(b"1."):
+            raise Refusal(505, "This connection speaks HTTP/1.1 (see server.http2).")
+        # Several times quicker than iterating over h11's own sequence.
+        self.headers = [(name.lower(), value) for name, value in request.headers.raw_items()]
+        fields = dict(self.headers)
+        if b"transfer-encoding" in fields and b"content-length" in fields:
+            # A proxy in front of us might believe the other one.
+            raise Refusal(400, "Bad HTTP request: both Transfer-Encoding and Content-Length.")
+        self.keep_alive = (
+            request.http_version != b"1.0"
+            and b"close" not in fields.get(b"connection", b"").lower()
+        )
+
+
+def encode_headers(headers: Headers) -> bytes:
+    """Raises ValueError for a header that would smuggle in another."""
+    lines = b"".join([b"%b: %b\r\n" % (name, value) for name, value in headers])
+    if len(lines) - len(lines.translate(None, b"\r\n\0")) != 2 * len(headers):
+        raise ValueError("a response header contains CR, LF or NUL")
+    return lines
+
+
+def encode_head(status: int, headers: Headers) -> bytes:
+    return b"%b%b\r\n" % (_opening_lines(status, int(time.time())), encode_headers(headers))
+
+
+@lru_cache(maxsize=16)
+def _opening_lines(status: int, second: int) -> bytes:
+    date = format_date_time(second).encode()
+    return b"HTTP/1.1 %d %b\r\ndate: %b\r\n" % (status, _REASONS.get(status, b""), date)
+
+
+def log_app_failure(scope: Scope, error: Exception) -> None:
+    """Log what the app raised, unless it only says that the client left."""
+    _, unexpected = ExceptionGroup("", [error]).split(ClientGone)
+    if unexpected:
+        fields = {"method": scope["method"], "path": scope["path"]}
+        log.error("The app failed on a request", exc_info=error, extra=fields)
+
+
+def unfinished_response() -> RuntimeError:
+    return RuntimeError("the app returned without finishing its response")
