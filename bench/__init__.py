@@ -1,0 +1,1 @@
+"""Tercet beside its rivals, in one run: `python -m bench --help`."""

@@ -1,0 +1,10 @@
+"""The agents that Tercet runs, besides its own echo."""
+
+from tercet.actors import Turn
+
+
+async def chunks(turn: Turn) -> None:
+    """To "3 tag", says "tag.0 ", "tag.1 " and "tag.2 "."""
+    count, tag = turn.text.split()
+    for index in range(int(count)):
+        await turn.say(f"{tag}.{index} ")
