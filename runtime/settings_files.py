@@ -4,6 +4,7 @@ import io
 import os
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 
 from dotenv.main import resolve_variables
@@ -15,6 +16,7 @@ from tercet.runtime.settings_schema import SettingsError, Table
 _QUOTING = 'text goes in straight "quotes", and true and false are in lower case'
 _BACKSLASHES = "text with backslashes goes in 'single quotes'"
 _TOML_HINTS = {
+    "Invalid statement": "a line is `key = value`, a [table] or a # comment",
     "Invalid value": _QUOTING,
     "Expected newline": _QUOTING,
     "Unescaped": _BACKSLASHES,
@@ -30,8 +32,18 @@ def read_toml(path: Path) -> Table:
     except RecursionError:
         raise SettingsError(f"{path}: nested too deeply") from None
     except ValueError as error:
-        hints = (hint for start, hint in _TOML_HINTS.items() if str(error).startswith(start))
-        raise SettingsError("; ".join((f"{path}: not valid TOML: {error}", *hints))) from None
+        raise SettingsError(f"{path}: not valid TOML: {error}{_hint(str(error), text)}") from None
+
+
+def _hint(complaint: str, text: str) -> str:
+    # Pasted text brings look-alikes, such as no-break spaces and curly quotes.
+    if place := re.search(r"line (\d+), column (\d+)", complaint):
+        line, column = map(int, place.groups())
+        char = text.split("\n")[line - 1][column - 1 : column]
+        if not char.isascii() and not char.isalnum():
+            return f"; retype the {unicodedata.name(char, 'character').lower()} there"
+    hints = (hint for start, hint in _TOML_HINTS.items() if complaint.startswith(start))
+    return "".join(f"; {hint}" for hint in hints)
 
 
 class Dotenv:
