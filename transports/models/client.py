@@ -59,7 +59,7 @@ class ChatModel:
             if not outcome.retry or attempts > self._provider.retries or delay > limit:
                 raise _final_error(outcome, reason, attempts)
             logger.warning("Retrying a model call", extra={"reason": reason, "delay": delay})
-            if listener:
+            if listener is not None:
                 await listener(Retrying(reason, delay))
             await trio.sleep(delay)
             backoff *= 2
@@ -91,7 +91,7 @@ async def _attempt(
 
     def receive(chunk: bytes) -> bool:
         reply.feed(chunk)
-        if listener and news:
+        if listener is not None and news:
             news.unpark()
         return reply.done
 
@@ -108,13 +108,13 @@ async def _attempt(
         nursery.start_soon(read)
         try:
             while True:
-                if listener and (delta := reply.next_delta()):
+                if listener is not None and (delta := reply.next_delta()):
                     await listener(delta)
                 elif outcome is None:
                     await news.park()
                 else:
                     return outcome
-        except Exception as error:
+        except BaseException as error:
             # Raised outside the nursery, which would wrap it in a group.
             listener_error = error
             nursery.cancel_scope.cancel()

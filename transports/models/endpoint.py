@@ -42,11 +42,7 @@ class Endpoint:
         target = path.rstrip(b"/") + b"/chat/completions" + mark + query
         self._url = base.copy_with(userinfo=b"", raw_path=target)
         self._proxy = proxy_for(base)
-        # Loading the trusted certificates is slow, and plain HTTP never looks at them.
-        secure = base.scheme == "https"
-        self._tls = (
-            httpx2.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        )
+        self._tls = _tls_context(base)
 
         key = (provider.api_key or "").strip()
         login = base64.b64encode(f"{base.username}:{base.password}".encode()).decode()
@@ -187,6 +183,18 @@ def proxy_for(url: httpx2.URL) -> str | None:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _tls_context(url: httpx2.URL) -> ssl.SSLContext:
+    if url.scheme == "http":
+        # httpx2 would load the trusted certificates, which is slow, and never look at them.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        raise ModelNotConfigured(
+            f"The trusted certificates cannot be loaded: {error}. Check SSL_CERT_FILE."
+        ) from None
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
