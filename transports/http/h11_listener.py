@@ -228,13 +228,15 @@ class _Exchange:
 
     def _start(self, status: int, app_headers: Headers) -> bytes:
         connection = self._connection
-        headers = list(app_headers)
-        for name, value in headers:
+        headers = []
+        for name, value in app_headers:
             name = name.lower()
-            if name == b"content-length":
-                self._owed = int(value)
-            elif name == b"connection" and value.lower() == b"close":
-                connection.closing = True
+            if name == b"connection":
+                connection.closing |= value.lower() == b"close"
+            elif name != b"transfer-encoding":  # framing is the listener's choice
+                headers.append((name, value))
+                if name == b"content-length":
+                    self._owed = int(value)
         if status in (204, 304):
             self._bodyless = True
         elif self._owed is None and self._scope["http_version"] != "1.0":
@@ -242,8 +244,7 @@ class _Exchange:
             headers.append((b"transfer-encoding", b"chunked"))
         if connection.closing or self._parser is not None:
             connection.closing = True
-            if rules.CLOSE not in headers:
-                headers.append(rules.CLOSE)
+            headers.append(rules.CLOSE)
         return rules.encode_head(status, headers)
 
     def _frame(self, body: bytes, more: bool) -> bytes:

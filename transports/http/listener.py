@@ -154,7 +154,21 @@ async def open_listener(app: App, settings: ServerSettings) -> AsyncIterator[Lis
 
 
 def _choose_connection(app: App, settings: ServerSettings) -> Callable[[Wire], Connection]:
-    return partial(H11Connection, app, settings)
+    if settings.tls_key and not settings.tls_cert:
+        raise ListenerError("server.tls_key is set, so server.tls_cert must be set too.")
+    if not (settings.tls_cert or settings.http2):
+        return partial(H11Connection, app, settings)
+
+    from tercet.transports.http import hypercorn_listener  # slow to import
+
+    try:
+        return hypercorn_listener.prepare(app, settings)
+    except OSError as error:
+        raise ListenerError(
+            f"Cannot load server.tls_cert ({settings.tls_cert}) with server.tls_key "
+            f"({settings.tls_key or 'not set'}): {error.strerror}. "
+            "They must be a PEM certificate and its unencrypted key."
+        ) from None
 
 
 async def _bind(settings: ServerSettings, stack: ExitStack) -> list[socket.socket]:
