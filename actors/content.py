@@ -1,19 +1,46 @@
 """What people and agents say to each other, in no protocol's terms."""
 
+import mimetypes
 import os
 import time
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
 
+T = TypeVar("T")
 Metadata = dict[str, Any]
+
+MAX_DEPTH = 64
+"""How deeply JSON values may nest. Far deeper ones could be stored but not read back."""
 
 
 def new_id() -> str:
     """A version 7 UUID. These sort by time, so a store's indexes grow at one end."""
     digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(9).hex()}"
     return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+
+
+def check_depth(value: object, name: str) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [
+            child
+            for item in containers
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise ValueError(f"`{name}` is nested more than {MAX_DEPTH} levels deep")
+
+
+def plain_json(value: T, name: str) -> T:
+    """A private copy of a value from user code, as it would come back from the store."""
+    copy: T = msgspec.json.decode(msgspec.json.encode(value))
+    check_depth(copy, name)
+    return copy
 
 
 class TextPart(Struct, frozen=True, omit_defaults=True, gc=False, tag="text"):
@@ -49,6 +76,49 @@ class DataPart(Struct, frozen=True, omit_defaults=True, gc=False, tag="data"):
 Part = TextPart | FilePart | DataPart
 
 
+Content = str | Part
+"""What user code may pass for a part."""
+
+
+def as_parts(content: Iterable[Content]) -> tuple[Part, ...]:
+    """Parts from user code, checked and copied, so that the store cannot choke on them later."""
+    return tuple(_checked(TextPart(item) if isinstance(item, str) else item) for item in content)
+
+
+def _checked(part: Part) -> Part:
+    if not isinstance(part, Part):
+        raise TypeError(f"expected str, TextPart, FilePart or DataPart, got {type(part).__name__}")
+    if isinstance(part, FilePart) and isinstance(part.content, str):
+        raise TypeError("a file's content must be bytes, not str")
+    copy = msgspec.json.decode(msgspec.json.encode(part), type=type(part))
+    check_depth(copy.metadata, "metadata")
+    if isinstance(copy, DataPart):
+        check_depth(copy.data, "data")
+    return copy
+
+
+def media_type_of(part: Part) -> str:
+    if isinstance(part, TextPart):
+        return "text/plain"
+    if isinstance(part, DataPart):
+        return "application/json"
+    declared = (part.media_type or "").partition(";")[0].strip().lower()
+    return declared or mimetypes.guess_type(part.name or "")[0] or "application/octet-stream"
+
+
+def size_of(parts: Iterable[Part]) -> int:
+    """Roughly how many bytes they hold."""
+    size = 0
+    for part in parts:
+        if type(part) is TextPart:
+            size += len(part.text)
+        elif type(part) is FilePart and part.content is not None:
+            size += len(part.content)
+        else:
+            size += len(msgspec.json.encode(part))
+    return size
+
+
 def text_of(parts: Iterable[Part]) -> str:
     """The text parts, one to a line."""
     return "\n".join([part.text for part in parts if isinstance(part, TextPart)])
@@ -65,6 +135,10 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False, tag="message"):
     @property
     def text(self) -> str:
         return text_of(self.parts)
+
+
+def agent_message(*content: Content) -> Message:
+    return Message(new_id(), "agent", as_parts(content))
 
 
 class Artifact(Struct, frozen=True, omit_defaults=True, gc=False):

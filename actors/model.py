@@ -111,7 +111,9 @@ class Model(Protocol):
     @property
     def info(self) -> ModelInfo: ...
 
-    async def complete(self, prompt: Prompt, listener: ModelListener | None = None, /) -> Completion:
+    async def complete(
+        self, prompt: Prompt, listener: ModelListener | None = None, /
+    ) -> Completion:
         """Stream one answer to `listener`, retrying where that may help, and return it whole."""
 
 

@@ -1,0 +1,81 @@
+"""Picks up tasks that lost their actor, and reclaims what has outlived its time."""
+
+import logging
+import math
+from collections import defaultdict
+from contextlib import suppress
+
+import trio
+from msgspec import Struct
+
+from .errors import StoreError
+from .kernel import Actor, ActorError
+from .lifecycle import TaskState
+from .services import Services
+from .storage.records import SessionKey, Stale
+from .storage.writer import Delete
+from .tasks.actor import RESTARTED
+from .tasks.messages import Recover
+
+log = logging.getLogger(__name__)
+
+_BATCH = 500
+"""Small enough that a commit does not notice waiting behind one deletion."""
+
+
+class Sweep(Struct, frozen=True):
+    pass
+
+
+class Janitor(Actor[Sweep]):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def on_start(self) -> None:
+        # Before the runtime takes requests, so that new tasks queue behind the old ones.
+        await self._recover(RESTARTED)
+        self.after(0, Sweep())
+
+    async def receive(self, message: Sweep) -> None:
+        self.start_job(self._sweep)
+
+    async def _sweep(self) -> None:
+        try:
+            await self._recover("The task was lost after repeated failures of the store.")
+            await self._reclaim()
+        except StoreError as error:
+            log.error("sweep failed", extra={"reason": str(error)})
+        self.after(self._services.linger / 2, Sweep())
+
+    async def _recover(self, reason: str) -> None:
+        services = self._services
+        records = await services.store.active_tasks()
+        queues: defaultdict[SessionKey, list[str]] = defaultdict(list)
+        for record in sorted(records, key=lambda r: r.status.state is not TaskState.WORKING):
+            if record.id not in services.tasks and record.session.owner.agent in services.agents:
+                queues[record.session].append(record.id)
+
+        async def recover_in_order(task_ids: list[str]) -> None:
+            for task_id in task_ids:
+                if task_id not in services.tasks:
+                    with suppress(StoreError, ActorError):  # The next sweep tries again.
+                        await services.tasks[task_id].ask(Recover(reason))
+
+        async with trio.open_nursery() as nursery:
+            for task_ids in queues.values():
+                nursery.start_soon(recover_in_order, task_ids)
+
+    async def _reclaim(self) -> None:
+        services = self._services
+        now = services.clock.now()
+        kept_before = now - (services.conversation_ttl or math.inf)
+        while True:
+            found = await services.store.find_stale(now - services.task_ttl, kept_before, _BATCH)
+            # No await from this check to the send: an actor that starts later reads after it.
+            stale = Stale(
+                {id: at for id, at in found.tasks.items() if id not in services.tasks},
+                {key: at for key, at in found.sessions.items() if key not in services.sessions},
+            )
+            if not (stale.tasks or stale.sessions):
+                return
+            await services.writer.ask(Delete(stale))

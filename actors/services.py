@@ -1,0 +1,50 @@
+"""What the task, session and janitor actors of one runtime share."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .clock import Clock
+from .kernel import Keyed, Ref
+from .model import Models
+from .sessions.messages import SessionMail
+from .sessions.traits import Agent
+from .storage.records import SessionKey
+from .storage.store import Store
+from .storage.writer import WriterMail
+from .tasks.messages import TaskMail
+
+_LINGER_SECONDS = 60.0
+
+
+@dataclass(kw_only=True)
+class Services:
+    store: Store
+    agents: Mapping[str, Agent]
+    models: Models
+    clock: Clock = field(default_factory=Clock)
+    turn_timeout: float = 600
+    task_ttl: float = 7 * 24 * 3600
+    conversation_ttl: float | None = None
+    secrets: Iterable[str] = ()
+
+    writer: Ref[WriterMail] = field(init=False)
+    tasks: Keyed[str, TaskMail] = field(init=False)
+    sessions: Keyed[SessionKey, SessionMail] = field(init=False)
+    closing: bool = field(init=False, default=False)
+    """No new turn starts."""
+    halted: bool = field(init=False, default=False)
+    """No turn is running, and none will."""
+
+    def __post_init__(self) -> None:
+        self._feeds = itertools.count(1)
+        # Nothing with a live actor is reclaimed, so no actor may idle past its time to live.
+        self.linger = min(_LINGER_SECONDS, self.task_ttl, self.conversation_ttl or self.task_ttl)
+
+    def name_feed(self) -> str:
+        return f"{self.store.epoch}.{next(self._feeds)}"
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[hidden]")
+        return text

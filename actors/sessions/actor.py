@@ -1,0 +1,152 @@
+"""One conversation: its log, its queue of tasks, and the job that runs their turns in order.
+
+The handlers only touch the queue. The job does everything that waits, so it alone feels a task's
+backpressure. A turn's changes to the log travel to the task, and are stored in the task's commit.
+"""
+
+import logging
+from collections import OrderedDict
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..content import agent_message
+from ..errors import StoreError
+from ..kernel import Actor, ActorError, Ref, Refused, Reply, WhenIdle
+from ..lifecycle import TaskState
+from ..model import ModelError
+from ..storage.records import Answered, Asked, SessionKey, StoredSession
+from ..storage.writer import Flush
+from ..tasks.messages import Begin, Brief, Finish, Outcome, Recover, Reins, TaskMail, TurnDown
+from .conversation import Conversation
+from .messages import MAX_QUEUED, QUEUE_FULL, Enqueue, Quiesce, SessionMail, Withdraw
+from .turn import Turn, TurnOver
+
+if TYPE_CHECKING:
+    from ..services import Services
+
+log = logging.getLogger(__name__)
+
+_COMPLETED = Outcome(TaskState.COMPLETED)
+_NOTHING_STORED = StoredSession()
+_MAX_REASON = 2000
+
+
+class SessionActor(Actor[SessionMail]):
+    def __init__(self, key: SessionKey, services: "Services") -> None:
+        self._key = key
+        self._services = services
+        self._conversation: Conversation | None = None
+        self._queue: OrderedDict[str, None] = OrderedDict()
+        self._working = False
+        self._current: tuple[str, Reins] | None = None
+        self._continued = False
+        self._quiescing: list[Reply[None]] = []
+
+    async def receive(self, message: SessionMail) -> None:
+        match message:
+            case Enqueue(task_id) if len(self._queue) >= MAX_QUEUED:
+                self._notify(task_id, TurnDown(QUEUE_FULL))
+            case Enqueue(task_id, fresh):
+                self._queue[task_id] = None
+                if fresh:
+                    self._conversation = Conversation(_NOTHING_STORED)
+                else:
+                    self._continued = True
+                if not self._working:
+                    self._working = True
+                    self.start_job(self._run_queue)
+            case Withdraw(task_id):
+                self._queue.pop(task_id, None)
+            case Quiesce(interrupt) if self._working:
+                self._quiescing.append(self.defer(message))
+                if interrupt and self._current is not None:
+                    self._current[1].end(self._failure("The server stopped during this task."))
+
+    def when_idle(self) -> WhenIdle:
+        # Most contexts that the server names are never heard of again.
+        return "linger" if self._continued else "retire"
+
+    def on_crash(self, error: BaseException) -> None:
+        running = [self._current[0]] if self._current else []
+        for task_id in [*running, *self._queue]:
+            self._notify(task_id, Recover(f"The session crashed with {type(error).__name__}."))
+
+    def _notify(self, task_id: str, message: TaskMail) -> None:
+        with suppress(ActorError):
+            self._services.tasks[task_id].tell_nowait(message, urgent=True)
+
+    async def _run_queue(self) -> None:
+        # While the runtime closes, queued tasks stay queued. They run after the next start.
+        while self._queue and not self._services.closing:
+            task_id, _ = self._queue.popitem(last=False)
+            task, reins = self._services.tasks[task_id], Reins()
+            self._current = task_id, reins
+            try:
+                if (brief := await task.ask(Begin(reins))) is not None:
+                    await task.ask(await self._run_turn(task_id, task, brief, reins))
+            except (ActorError, Refused):
+                # The task mends itself, but the log here may now be ahead of the store's.
+                self._conversation = None
+        self._working, self._current = False, None
+        while self._quiescing:
+            self._quiescing.pop().resolve(None)
+
+    async def _run_turn(
+        self, task_id: str, task: Ref[TaskMail], brief: Brief, reins: Reins
+    ) -> Finish:
+        services = self._services
+        if self._conversation is None:
+            try:
+                await services.writer.ask(Flush())
+                self._conversation = Conversation(await services.store.load_session(self._key))
+            except StoreError as error:
+                return Finish(
+                    self._failure(f"The conversation could not be read. {error}"), (), None
+                )
+        conversation = self._conversation
+        conversation.append(Asked(task_id, brief.message))
+        turn = Turn(self._key, conversation, task_id, task, brief, reins, services.models)
+        outcome = await self._call_agent(turn, reins)
+        try:
+            state = conversation.take_changed_state()
+        except (TypeError, ValueError, RecursionError) as error:
+            state, outcome = None, self._failure(f"turn.state could not be stored: {error}")
+        conversation.append(Answered(task_id, outcome.state, turn._close(outcome)))
+        return Finish(outcome, conversation.take_unsaved(), state)
+
+    async def _call_agent(self, turn: Turn, reins: Reins) -> Outcome:
+        timeout = self._services.turn_timeout
+        if timeout:
+            reins.scope.deadline = trio.current_time() + timeout
+        try:
+            with reins.scope:
+                if reins.outcome is None:
+                    returned = await self._services.agents[self._key.owner.agent](turn)
+                    if returned is not None:
+                        raise TypeError("an agent returns nothing; it answers with `turn.say`")
+        except Exception as error:
+            cause = _first_leaf(error)
+            if reins.outcome is not None and isinstance(cause, TurnOver):
+                return reins.outcome
+            if isinstance(cause, ModelError):
+                log.warning("model failed", extra={"task": turn.task_id, "reason": str(cause)})
+                return reins.outcome or self._failure(str(cause))
+            log.error("agent failed", exc_info=error, extra={"task": turn.task_id})
+            if reins.outcome is not None and reins.outcome.state is TaskState.CANCELED:
+                return reins.outcome
+            return self._failure(f"The agent failed with {type(cause).__name__}: {cause}")
+        if reins.outcome is None and reins.scope.cancelled_caught:
+            return self._failure(f"The turn timed out after {timeout:g} seconds.")
+        return reins.outcome or _COMPLETED
+
+    def _failure(self, reason: str) -> Outcome:
+        printable = self._services.redact(reason)[:_MAX_REASON].encode(errors="replace").decode()
+        return Outcome(TaskState.FAILED, agent_message(printable))
+
+
+def _first_leaf(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,150 @@
+"""A store that forgets everything when the process ends. It uses no threads."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import trio
+
+from ..errors import SessionBusy, StoreError
+from ..lifecycle import ACTIVE, TaskState
+from .records import (
+    JournalEntry,
+    LogEntry,
+    SessionKey,
+    Stale,
+    StoredSession,
+    StoredTask,
+    TaskListing,
+    TaskQuery,
+    TaskRecord,
+    Write,
+)
+
+
+@dataclass(slots=True)
+class _Session:
+    epoch: int
+    updated_at: float = 0
+    kept: bool = False
+    state: bytes | None = None
+    log: list[LogEntry] = field(default_factory=list)
+
+
+async def _no_interference(operation: str) -> None:
+    await trio.lowlevel.checkpoint()
+
+
+class MemoryStore:
+    """`interfere` is awaited before each operation, with its name. Tests sleep or raise in it."""
+
+    def __init__(self, interfere: Callable[[str], Awaitable[None]] = _no_interference) -> None:
+        self.epoch = 1
+        self.interfere = interfere
+        self._records: dict[str, TaskRecord] = {}
+        self._journals: dict[str, list[JournalEntry]] = {}
+        self._sessions: dict[SessionKey, _Session] = {}
+
+    def reopen(self) -> "MemoryStore":
+        """The same contents as the next process would find them, were this one to die now."""
+        successor = MemoryStore()
+        successor.epoch = self.epoch + 1
+        successor._records, successor._journals = self._records, self._journals
+        successor._sessions = self._sessions
+        return successor
+
+    async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
+        await self.interfere("claim")
+        return [self._claim(self._sessions.get(key)) for key in sessions]
+
+    def _claim(self, session: _Session | None) -> int | StoreError:
+        if session is not None:
+            if session.epoch > self.epoch:
+                return SessionBusy("The conversation is open in another process.")
+            session.epoch = self.epoch
+        return self.epoch
+
+    async def commit(self, writes: Sequence[Write]) -> Sequence[StoreError | None]:
+        await self.interfere("commit")
+        return [self._apply(write) for write in writes]
+
+    def _apply(self, write: Write) -> StoreError | None:
+        record = write.record
+        session = self._sessions.setdefault(record.session, _Session(write.epoch))
+        if session.epoch != write.epoch:
+            return SessionBusy("Another process has taken over the conversation.")
+        session.updated_at = max(session.updated_at, record.status.at)
+        session.kept |= write.keep_session
+        session.state = write.state or session.state
+        session.log += write.log
+        self._records[record.id] = record
+        self._journals.setdefault(record.id, []).extend(write.journal)
+        return None
+
+    async def delete(self, stale: Stale) -> None:
+        await self.interfere("delete")
+        for task_id, at in stale.tasks.items():
+            if task_id in self._records and self._records[task_id].status.at == at:
+                del self._records[task_id], self._journals[task_id]
+        for key, at in stale.sessions.items():
+            if key in self._sessions and self._sessions[key].updated_at == at:
+                del self._sessions[key]
+
+    async def load_task(self, task_id: str) -> StoredTask | None:
+        await self.interfere("load_task")
+        record = self._records.get(task_id)
+        return None if record is None else StoredTask(record, list(self._journals[task_id]))
+
+    async def load_session(self, key: SessionKey) -> StoredSession:
+        await self.interfere("load_session")
+        session = self._sessions.get(key) or _Session(self.epoch)
+        return StoredSession(list(session.log), session.state)
+
+    async def list_tasks(self, query: TaskQuery) -> TaskListing:
+        await self.interfere("list_tasks")
+        matches = [
+            (record.status.at, record.id)
+            for record in self._records.values()
+            if query.owner in (None, record.session.owner)
+            and query.context_id in (None, record.session.context_id)
+            and query.state in (None, record.status.state)
+            and (query.since is None or record.status.at >= query.since)
+        ]
+        rest = [place for place in matches if query.after is None or place < query.after]
+        tasks = [
+            StoredTask(self._records[id], list(self._journals[id]) if query.journals else [])
+            for _, id in heapq.nlargest(query.limit, rest)
+        ]
+        return TaskListing(tasks, len(matches))
+
+    async def count_tasks(self) -> Mapping[TaskState, int]:
+        await self.interfere("count_tasks")
+        return Counter(record.status.state for record in self._records.values())
+
+    async def active_tasks(self) -> Sequence[TaskRecord]:
+        await self.interfere("active_tasks")
+        active = [record for record in self._records.values() if record.status.state in ACTIVE]
+        return sorted(active, key=lambda record: record.status.at)
+
+    async def find_stale(self, tasks_before: float, kept_before: float, limit: int) -> Stale:
+        await self.interfere("find_stale")
+        tasks = (
+            (record.id, record.status.at)
+            for record in self._records.values()
+            if record.status.at < tasks_before and record.status.state not in ACTIVE
+        )
+
+        def sessions(kept: bool, before: float) -> Iterable[tuple[SessionKey, float]]:
+            old = (
+                (key, session.updated_at)
+                for key, session in self._sessions.items()
+                if session.kept == kept and session.updated_at < before
+            )
+            return itertools.islice(old, limit)
+
+        return Stale(
+            dict(itertools.islice(tasks, limit)),
+            dict([*sessions(False, tasks_before), *sessions(True, kept_before)]),
+        )

@@ -1,0 +1,55 @@
+"""The interface behind which state is kept."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from ..errors import StoreError
+from ..lifecycle import TaskState
+from .records import (
+    SessionKey,
+    Stale,
+    StoredSession,
+    StoredTask,
+    TaskListing,
+    TaskQuery,
+    TaskRecord,
+    Write,
+)
+
+
+class Store(Protocol):
+    """Any method may raise `StoreError`.
+
+    `claim`, `commit` and `delete` are called one at a time. Reads may come at any time, and see
+    every commit that has returned.
+    """
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of a session whose id this process has just made up, which needs no claim."""
+
+    async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
+        """Own each session and give its epoch, or `SessionBusy` if a live process owns it."""
+
+    async def commit(self, writes: Sequence[Write]) -> Sequence[StoreError | None]:
+        """Make each write durable, or give its error: `SessionBusy` if its epoch is past."""
+
+    async def delete(self, stale: Stale) -> None:
+        """Delete those of these that have not changed since."""
+
+    async def load_task(self, task_id: str) -> StoredTask | None: ...
+
+    async def load_session(self, key: SessionKey) -> StoredSession: ...
+
+    async def list_tasks(self, query: TaskQuery) -> TaskListing: ...
+
+    async def count_tasks(self) -> Mapping[TaskState, int]: ...
+
+    async def active_tasks(self) -> Sequence[TaskRecord]:
+        """The queued and running tasks that are this process's to finish, oldest status first."""
+
+    async def find_stale(self, tasks_before: float, kept_before: float, limit: int) -> Stale:
+        """Up to `limit` tasks that are not active, and up to `limit` sessions of each kind.
+
+        A session that no caller named goes with its task; a kept one by `kept_before`.
+        """

@@ -1,0 +1,144 @@
+"""The mail of a task actor."""
+
+from collections.abc import Sequence
+
+import trio
+from msgspec import Struct
+
+from ..content import Message, Metadata
+from ..events import ArtifactUpdate, Task
+from ..kernel import Request
+from ..lifecycle import TaskState
+from ..storage.records import LogEntry, Owner
+from ..storage.writer import Saved
+from .feed import Cursor, Page
+
+# From callers.
+
+
+class Submission(Struct, frozen=True, gc=False):
+    """A caller's message, which starts the task if `first` and otherwise answers its question."""
+
+    task_id: str
+    owner: Owner
+    context_id: str | None
+    message: Message
+    metadata: Metadata | None
+    first: bool
+
+
+class Send(Request[Task], frozen=True, gc=False):
+    """Answered once the task has ended or paused."""
+
+    submission: Submission
+
+
+class Start(Request[Page], frozen=True, gc=False):
+    """Answered with a snapshot once the message is stored."""
+
+    submission: Submission
+    follower: object | None = None
+
+
+class Get(Request[Task], frozen=True):
+    owner: Owner
+
+
+class Cancel(Request[Task], frozen=True):
+    """Answered once the turn has stopped."""
+
+    owner: Owner
+
+
+class Follow(Request[Page], frozen=True, gc=False):
+    """Answered with the events after the cursor or, where that is not possible, a snapshot."""
+
+    owner: Owner
+    follower: object
+    cursor: Cursor | None
+    wait: bool = True
+
+
+class Unfollow(Struct, frozen=True, gc=False):
+    follower: object
+
+
+# From the session and its turn.
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    state: TaskState
+    message: Message | None = None
+    direct: Message | None = None
+
+
+class Reins:
+    """A task's hold on its running turn, which is the session's job."""
+
+    __slots__ = ("outcome", "scope", "sole_chunk")
+
+    def __init__(self) -> None:
+        self.scope = trio.CancelScope()
+        self.outcome: Outcome | None = None
+        self.sole_chunk: ArtifactUpdate | None = None
+        """Set when a turn ends whose whole reply was this one chunk."""
+
+    def end(self, outcome: Outcome) -> None:
+        """Unwind the turn. The first to give an outcome decides it."""
+        self.outcome = self.outcome or outcome
+        self.scope.cancel()
+
+
+class Brief(Struct, frozen=True, gc=False):
+    """What a turn starts from."""
+
+    message: Message
+    metadata: Metadata | None
+    reply: str
+    """What earlier turns of this task have said."""
+
+
+class Begin(Request[Brief | None], frozen=True, gc=False):
+    """Answered with None if the task no longer wants its turn."""
+
+    reins: Reins
+
+
+class Progress(Struct, frozen=True, gc=False):
+    message: Message
+
+
+class Finish(Request[None], frozen=True, gc=False):
+    """The turn has stopped. Answered once its end is stored, together with the session's log."""
+
+    outcome: Outcome
+    log: Sequence[LogEntry]
+    state: bytes | None
+
+
+class TurnDown(Struct, frozen=True):
+    """The session will not queue this task."""
+
+    reason: str
+
+
+# From the runtime, and from the task to itself.
+
+
+class Recover(Request[None], frozen=True):
+    """Whatever was running or queuing this task is gone."""
+
+    reason: str
+
+
+class Halt(Request[None], frozen=True):
+    """The runtime is closing: store everything, and let go of everyone who waits."""
+
+
+class SaveNow(Struct, frozen=True):
+    pass
+
+
+CallerMail = Send | Start | Get | Cancel | Follow
+TurnMail = ArtifactUpdate | Progress | Finish
+TaskMail = CallerMail | TurnMail | Unfollow | Begin | TurnDown | Recover | Halt | SaveNow | Saved

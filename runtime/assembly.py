@@ -1,0 +1,116 @@
+"""Builds a runtime from its settings."""
+
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from tercet.actors.agent import echo, llm_agent
+from tercet.actors.clock import Clock
+from tercet.actors.hub import Hub, open_hub
+from tercet.actors.kernel import open_system
+from tercet.actors.model import ModelNotConfigured, Models
+from tercet.actors.services import Services
+from tercet.actors.sessions.traits import Agent
+from tercet.actors.storage.memory import MemoryStore
+from tercet.actors.storage.store import Store
+from tercet.transports.a2a.card import Card
+from tercet.transports.a2a.server import VERSIONS, A2aServer
+from tercet.transports.admin import Admin
+from tercet.transports.http.access import Access
+from tercet.transports.http.asgi import App
+from tercet.transports.http.exchange import Exchange
+from tercet.transports.http.router import Router
+from tercet.transports.models import open_models, resolve_providers
+
+from .agent_loader import load_agent
+from .runtime import DEFAULT_AGENT, Runtime
+from .settings import Settings
+from .sqlite import open_sqlite_store
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def open_runtime(
+    settings: Settings | None = None,
+    *,
+    agent: Agent | None = None,
+    models: Models | None = None,
+    store: Store | None = None,
+    clock: Clock | None = None,
+) -> AsyncIterator[Runtime]:
+    """Run Tercet for the length of the block. It binds no port and handles no signal.
+
+    `agent`, `models` and `store` take the place of what the settings name. On the way out,
+    running turns get `settings.shutdown_timeout` seconds, or none if the block raised.
+    """
+    settings = settings or Settings()
+    mode = settings.mode if agent is None and settings.agent is None else "custom"
+    operator_token = settings.server.operator_token or secrets.token_urlsafe(32)
+    async with AsyncExitStack() as stack:
+        if models is None:
+            providers = resolve_providers(settings.providers, os.environ)
+            models = await stack.enter_async_context(open_models(providers, settings.model))
+        agent = agent or _choose_agent(settings, models)
+        if store is None and settings.store == "sqlite" and settings.state_dir is not None:
+            store = await stack.enter_async_context(open_sqlite_store(settings.state_dir))
+        services = Services(
+            store=store or MemoryStore(),
+            agents={DEFAULT_AGENT: agent},
+            models=models,
+            clock=clock or Clock(),
+            turn_timeout=settings.turn_timeout,
+            task_ttl=settings.task_ttl,
+            conversation_ttl=settings.conversation_ttl,
+            secrets=sorted({*settings.secrets(), operator_token}, key=len, reverse=True),
+        )
+        system = await stack.enter_async_context(open_system(stop_timeout=1))
+        hub = await stack.enter_async_context(open_hub(system, services, settings.shutdown_timeout))
+        yield Runtime(system, hub, _build_app(settings, mode, hub, operator_token), operator_token)
+
+
+def _choose_agent(settings: Settings, models: Models) -> Agent:
+    if settings.agent is not None:
+        return load_agent(settings.agent)
+    if settings.mode == "echo":
+        return echo
+    try:
+        model = models.get().info
+    except ModelNotConfigured as error:
+        log.warning("every task will fail until a model is set up", extra={"reason": str(error)})
+        model = None
+    return llm_agent(
+        model=model,
+        system_prompt=settings.system_prompt,
+        reasoning_effort=settings.reasoning_effort,
+        max_history=settings.max_history,
+    )
+
+
+def _build_app(settings: Settings, mode: str, hub: Hub, operator_token: str) -> App:
+    server = settings.server
+    access = Access(server, operator_token)
+    accepts = hub.traits(DEFAULT_AGENT).accepts
+    card = Card(settings.card, server.public_url, accepts, needs_token=access.needs_token)
+
+    def describe(exchange: Exchange) -> dict[str, object]:
+        url = card.url_for(exchange)
+        host, port = exchange.scope.get("server") or (server.host, server.port)
+        return {
+            "mode": mode,
+            "model": None if mode == "echo" else settings.model,
+            "listen": f"{host}:{port}",
+            "publicUrl": url.rstrip("/"),
+            "rpcUrl": url,
+            "protocolVersion": VERSIONS[-1],
+            "protocolVersions": VERSIONS,
+            "auth": "bearer" if access.needs_token else "none",
+            "turnTimeoutMs": round(settings.turn_timeout * 1000),
+            "taskTtlMs": round(settings.task_ttl * 1000),
+            "card": card.document(url),
+        }
+
+    a2a = A2aServer(hub, DEFAULT_AGENT, card, access, server)
+    return Router(access, {**a2a.routes(), **Admin(hub, access, describe).routes()})

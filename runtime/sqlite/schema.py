@@ -1,0 +1,114 @@
+"""The stored format. `docs/storage.md` describes it."""
+
+import os
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from tercet.actors.errors import StoreError
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"TRCT")
+
+_SCHEMA = (
+    """CREATE TABLE processes (
+        epoch INTEGER PRIMARY KEY AUTOINCREMENT,
+        shared INTEGER NOT NULL,
+        ended INTEGER NOT NULL DEFAULT 0,
+        description TEXT NOT NULL)""",
+    """CREATE TABLE sessions (
+        agent TEXT NOT NULL, caller TEXT NOT NULL, context_id TEXT NOT NULL,
+        epoch INTEGER NOT NULL,
+        kept INTEGER NOT NULL,
+        updated_at REAL NOT NULL,
+        state BLOB,
+        PRIMARY KEY (agent, caller, context_id))""",
+    "CREATE INDEX sessions_by_age ON sessions (kept, updated_at)",
+    # A claim sets the epoch alone. A commit sets it too, and must find it unchanged.
+    """CREATE TRIGGER fence BEFORE UPDATE OF updated_at ON sessions WHEN old.epoch != new.epoch
+        BEGIN SELECT RAISE(ABORT, 'fenced'); END""",
+    """CREATE TABLE session_log (
+        position INTEGER PRIMARY KEY,
+        agent TEXT NOT NULL, caller TEXT NOT NULL, context_id TEXT NOT NULL,
+        entries BLOB NOT NULL)""",
+    "CREATE INDEX log_by_session ON session_log (agent, caller, context_id)",
+    """CREATE TRIGGER session_deleted AFTER DELETE ON sessions BEGIN
+        DELETE FROM session_log
+            WHERE (agent, caller, context_id) = (old.agent, old.caller, old.context_id);
+        END""",
+    """CREATE TABLE tasks (
+        id TEXT PRIMARY KEY,
+        agent TEXT NOT NULL, caller TEXT NOT NULL, context_id TEXT NOT NULL,
+        state TEXT NOT NULL,
+        updated_at REAL NOT NULL,
+        record BLOB NOT NULL)""",
+    "CREATE INDEX tasks_by_state ON tasks (state, updated_at)",
+    "CREATE INDEX tasks_by_owner ON tasks (agent, caller, state, updated_at)",
+    "CREATE INDEX tasks_by_context ON tasks (agent, caller, context_id, updated_at)",
+    """CREATE TABLE task_journal (
+        position INTEGER PRIMARY KEY, task_id TEXT NOT NULL, entries BLOB NOT NULL)""",
+    "CREATE INDEX journal_by_task ON task_journal (task_id)",
+    # Kept by triggers, so that a total costs the same with a million tasks as with ten.
+    """CREATE TABLE task_counts (
+        agent TEXT, caller TEXT, state TEXT, tasks INTEGER NOT NULL,
+        PRIMARY KEY (agent, caller, state)) WITHOUT ROWID""",
+    """CREATE TRIGGER task_added AFTER INSERT ON tasks BEGIN
+        INSERT INTO task_counts VALUES (new.agent, new.caller, new.state, 1)
+            ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+        END""",
+    """CREATE TRIGGER task_moved AFTER UPDATE OF state ON tasks WHEN old.state != new.state BEGIN
+        UPDATE task_counts SET tasks = tasks - 1
+            WHERE (agent, caller, state) = (old.agent, old.caller, old.state);
+        INSERT INTO task_counts VALUES (new.agent, new.caller, new.state, 1)
+            ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+        END""",
+    """CREATE TRIGGER task_deleted AFTER DELETE ON tasks BEGIN
+        UPDATE task_counts SET tasks = tasks - 1
+            WHERE (agent, caller, state) = (old.agent, old.caller, old.state);
+        DELETE FROM task_journal WHERE task_id = old.id;
+        END""",
+)
+
+
+def create_private(path: Path) -> None:
+    """Make an empty file that only the user can read. SQLite gives its side files the same mode."""
+    # Never open one that exists: closing it would drop every lock this process holds on it.
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(
+        path, timeout=10, isolation_level=None, check_same_thread=False, cached_statements=512
+    )
+
+
+def prepare_for_writing(db: sqlite3.Connection, path: Path) -> None:
+    """Create the tables in a new file. A file that this version cannot read is left untouched."""
+    _is_new(db, path)
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS, plain fsync stops at the drive's cache.
+    db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if _is_new(db, path):
+            for statement in _SCHEMA:
+                db.execute(statement)
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+    application, version, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if tables and application != APPLICATION_ID:
+        raise StoreError(f"{path} is another program's database. Choose another --state-dir.")
+    if version > FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, from a newer Tercet; this one reads format {FORMAT}. "
+            "Upgrade Tercet, or choose another --state-dir."
+        )
+    return not tables

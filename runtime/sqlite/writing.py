@@ -1,0 +1,104 @@
+"""The statements that change the store. They run on one connection, off the event loop."""
+
+import sqlite3
+from collections.abc import Sequence
+
+import msgspec
+
+from tercet.actors.errors import SessionBusy, StoreError
+from tercet.actors.storage.records import SessionKey, Stale, Write
+
+from .processes import Processes
+
+_ROWS_A_STATEMENT = 64
+IS_SESSION = "(agent, caller, context_id) = (?, ?, ?)"
+
+_encode = msgspec.json.Encoder().encode
+
+
+def columns_of(key: SessionKey) -> tuple[str, str, str]:
+    return key.owner.agent, key.owner.caller, key.context_id
+
+
+def commit(db: sqlite3.Connection, writes: Sequence[Write]) -> list[StoreError | None]:
+    try:
+        _commit_together(db, writes)
+        return [None] * len(writes)
+    except (sqlite3.IntegrityError, sqlite3.DataError, TypeError, ValueError) as error:
+        if len(writes) > 1:  # One write's own fault must not fail the others.
+            return [commit(db, [write])[0] for write in writes]
+        if str(error) == "fenced":
+            return [SessionBusy("Another process has taken over the conversation.")]
+        return [StoreError(f"The task cannot be stored: {error}.")]
+
+
+def _commit_together(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
+    sessions: list[object] = []
+    tasks: list[object] = []
+    journal: list[object] = []
+    log: list[object] = []
+    for write in writes:
+        record = write.record
+        key, at = columns_of(record.session), record.status.at
+        sessions += (*key, write.epoch, int(write.keep_session), at, write.state)
+        tasks += (record.id, *key, str(record.status.state), at, _encode(record))
+        if write.journal:
+            journal += (record.id, _encode(write.journal))
+        if write.log:
+            log += (*key, _encode(write.log))
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        _insert(
+            db,
+            "sessions (agent, caller, context_id, epoch, kept, updated_at, state)",
+            sessions,
+            "ON CONFLICT DO UPDATE SET epoch = excluded.epoch, kept = max(kept, excluded.kept),"
+            " updated_at = max(updated_at, excluded.updated_at),"
+            " state = coalesce(excluded.state, state)",
+        )
+        _insert(
+            db,
+            "tasks (id, agent, caller, context_id, state, updated_at, record)",
+            tasks,
+            "ON CONFLICT DO UPDATE SET"
+            " state = excluded.state, updated_at = excluded.updated_at, record = excluded.record",
+        )
+        _insert(db, "task_journal (task_id, entries)", journal)
+        _insert(db, "session_log (agent, caller, context_id, entries)", log)
+
+
+def _insert(db: sqlite3.Connection, target: str, values: list[object], then: str = "") -> None:
+    # Many rows to a statement: `executemany` gives up the GIL and fights for it again on every
+    # row, which costs the event loop more than the rows do.
+    width = target.count(",") + 1
+    row = f"({','.join('?' * width)})"
+    for start in range(0, len(values), width * _ROWS_A_STATEMENT):
+        chunk = values[start : start + width * _ROWS_A_STATEMENT]
+        rows = ",".join([row] * (len(chunk) // width))
+        db.execute(f"INSERT INTO {target} VALUES {rows} {then}", chunk)
+
+
+def claim(
+    db: sqlite3.Connection, processes: Processes, sessions: Sequence[SessionKey]
+) -> list[int | StoreError]:
+    def claim_one(key: tuple[str, str, str]) -> int | StoreError:
+        query = f"SELECT epoch FROM sessions WHERE {IS_SESSION} AND epoch != ?"
+        for (epoch,) in db.execute(query, (*key, processes.epoch)).fetchall():
+            if holder := processes.describe_if_alive(epoch):
+                return SessionBusy(f"The conversation is open in {holder}.")
+            db.execute(f"UPDATE sessions SET epoch = ? WHERE {IS_SESSION}", (processes.epoch, *key))
+        return int(processes.epoch)
+
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        return [claim_one(columns_of(key)) for key in sessions]
+
+
+def delete(db: sqlite3.Connection, stale: Stale) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        db.executemany("DELETE FROM tasks WHERE id = ? AND updated_at = ?", stale.tasks.items())
+        db.executemany(
+            f"DELETE FROM sessions WHERE {IS_SESSION} AND updated_at = ?",
+            [(*columns_of(key), at) for key, at in stale.sessions.items()],
+        )
