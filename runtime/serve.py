@@ -7,7 +7,7 @@ import secrets
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ from tercet.actors.errors import StoreError
 from tercet.actors.kernel import open_plain_nursery
 from tercet.actors.model import ModelNotConfigured
 from tercet.transports.http.access import is_loopback
+from tercet.transports.http.asgi import App, Receive, Scope, Send
 from tercet.transports.http.listener import Listener, ListenerError, open_listener
 from tercet.transports.http.settings import ServerSettings
 from tercet.transports.models import open_models, resolve_providers
@@ -41,6 +42,25 @@ _OVERRUN_SECONDS = 4.0
 
 class StartupError(Exception):
     """The server cannot start, for a reason that the message gives in full."""
+
+
+class _Door:
+    """An ASGI app that holds requests until there is one to give them to."""
+
+    def __init__(self) -> None:
+        self._opened = trio.Event()
+        self._app: App = self._wait
+
+    def open(self, app: App) -> None:
+        self._app = app
+        self._opened.set()
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self._app(scope, receive, send)
+
+    async def _wait(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._opened.wait()
+        await self._app(scope, receive, send)
 
 
 def serve(settings: Settings, *, echo_without_model: bool = False) -> None:
@@ -68,8 +88,11 @@ async def _serve(settings: Settings, echo_without_model: bool) -> None:
             token = _stored_operator_token(settings.state_dir)
             settings = replace(settings, server=replace(server, operator_token=token))
             configure_logging(settings.log_level, settings.secrets())
+        # The port comes first: a runtime starts its queued tasks, and would fail them on leaving.
+        door = _Door()
+        listener = await stack.enter_async_context(open_listener(door, server))
         runtime = await stack.enter_async_context(open_runtime(settings, agent=agent, store=store))
-        listener = await stack.enter_async_context(open_listener(runtime.app, server))
+        door.open(runtime.app)
         _settle_the_heap()
         _announce(settings, listener)
         await anext(signals)

@@ -56,7 +56,7 @@ class Sources(Struct, frozen=True):
     dotenv: Dotenv | None
 
     def files(self) -> list[Path]:
-        files = [layer.file for layer in self.layers] + [self.dotenv and self.dotenv.path]
+        files = [*(layer.file for layer in self.layers), self.dotenv.path if self.dotenv else None]
         return [file for file in dict.fromkeys(files) if file]
 
 

@@ -1,7 +1,6 @@
 """The JSON-RPC binding: every generation of A2A on one endpoint."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from tercet.actors.tasks.feed import Page
 
 from .. import jsonrpc
 from ..http.access import Access
-from ..http.exchange import Exchange, HttpError
+from ..http.exchange import EVENT_STREAM, Exchange, HttpError
 from ..http.router import RETRY_SOON, Routes
 from ..http.settings import ServerSettings
 from ..jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Failure, Id, Result, RpcError
@@ -58,6 +57,8 @@ _METHODS: dict[str, tuple[Operation, Dialect[Any]]] = {
     "tasks/pushNotificationConfig/delete": (Operations.push_config, V03),
 }
 
+_STREAMING = (Operations.stream, Operations.subscribe)
+
 _encode_into = msgspec.json.Encoder().encode_into
 
 
@@ -89,6 +90,7 @@ class A2aServer:
 
     async def _call(self, exchange: Exchange) -> None:
         id: Id = None
+        expects_events = False
         try:
             owner = Owner(self._agent, self._access.caller(exchange))
             envelope = jsonrpc.parse(await self._body(exchange))
@@ -98,6 +100,7 @@ class A2aServer:
             if call.method not in _METHODS:
                 raise RpcError(METHOD_NOT_FOUND, f"There is no method {call.method[:100]!r}.")
             operation, dialect = _METHODS[call.method]
+            expects_events = dialect is V03 and operation in _STREAMING
             invocation = Invocation(owner, dialect, dialect.normalize(call.params), exchange)
             result = await operation(self._operations, invocation)
             if isinstance(result, Stream):
@@ -110,7 +113,11 @@ class A2aServer:
         except (Unavailable, ActorError) as error:
             await exchange.respond_json(Failure.of(id, as_rpc_error(error)), 503, RETRY_SOON)
         except (RpcError, Refused) as error:
-            await exchange.respond_json(Failure.of(id, as_rpc_error(error)))
+            # The official 0.3 client reads a refused stream only if it is a stream.
+            if expects_events and exchange.header(b"accept") == "text/event-stream":
+                await exchange.respond(200, _failure_frame(id, error), EVENT_STREAM)
+            else:
+                await exchange.respond_json(Failure.of(id, as_rpc_error(error)))
 
     async def _body(self, exchange: Exchange) -> bytes:
         declared = exchange.headers.get(b"content-type", b"application/json")
@@ -136,12 +143,14 @@ class A2aServer:
                 try:
                     page = await subscription.next_page()
                 except (Refused, ActorError) as error:
-                    failure = msgspec.json.encode(Failure.of(id, as_rpc_error(error)))
-                    return b"data: %b\n\n" % failure, False
+                    return _failure_frame(id, error), False
                 return _frames(page, id, dialect, stream), not page.final
 
-            with suppress(OSError):  # The client left. The task is not its connection's to end.
-                await exchange.stream_events(next_frames, self._settings.keepalive_interval)
+            await exchange.stream_events(next_frames, self._settings.keepalive_interval)
+
+
+def _failure_frame(id: Id, error: RpcError | Refused | ActorError) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(Failure.of(id, as_rpc_error(error)))
 
 
 def _frames(page: Page, id: Id, dialect: Dialect[Any], stream: Stream) -> bytes:

@@ -13,7 +13,7 @@ from .asgi import Receive, Scope, Send
 Headers = Iterable[tuple[bytes, bytes]]
 
 _encode = msgspec.json.Encoder().encode
-_EVENT_STREAM = [
+EVENT_STREAM = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),  # Or nginx would hold events back.
@@ -97,7 +97,7 @@ class Exchange:
 
         `next_frames` gives some, and whether more follow. It is cancelled whenever it stays quiet.
         """
-        await self._start(200, _EVENT_STREAM)
+        await self._start(200, EVENT_STREAM)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._cancel_on_disconnect, nursery.cancel_scope)
             more = True

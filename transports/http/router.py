@@ -39,8 +39,8 @@ class Router:
             method = exchange.scope["method"]
             handler = self._routes.get((method, exchange.path)) or self._fallback(method, exchange)
             await handler(exchange)
-        except Disconnected:
-            pass
+        except (Disconnected, ConnectionError):
+            pass  # The client left. No task is its connection's to end.
         except HttpError as error:
             await _refuse(exchange, error)
         except Unavailable as error:
