@@ -1,6 +1,7 @@
 """Supervised actors for trio. The kernel knows nothing of agents."""
 
-from .actor import Actor, Job, Terminated
+from .actor import Actor
+from .errands import Job, Terminated
 from .errors import (
     ActorCrashed,
     ActorError,

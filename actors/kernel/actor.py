@@ -1,11 +1,10 @@
 """The class that users subclass. The kernel owns the loop; an actor supplies a few callbacks."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar, TypeVarTuple, cast
 
-import trio
-from msgspec import Struct
-
+from . import errands
+from .errands import Job
 from .policy import DEFAULT_CAPACITY, DEFAULT_RESTART, Restart, Strategy, WhenIdle
 from .ref import Ref
 from .request import Asks, Reply
@@ -20,23 +19,11 @@ R = TypeVar("R")
 Args = TypeVarTuple("Args")
 
 
-class Terminated(Struct, frozen=True):
-    """A watched actor has stopped for good. `error` is the crash that ended it, if one did."""
-
-    ref: Ref[Any]
-    error: BaseException | None
-
-
-class Job:
-    """Work that runs beside an actor's handlers."""
-
-    __slots__ = ("_scope",)
-
-    def __init__(self) -> None:
-        self._scope = trio.CancelScope()
-
-    def cancel(self) -> None:
-        self._scope.cancel()
+class _NoCellYet:
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # Tools that inspect a class probe for such names.
+            raise AttributeError(name)
+        raise RuntimeError("this actor has not started: use `on_start`, not the constructor")
 
 
 class Actor(Generic[M]):
@@ -49,7 +36,7 @@ class Actor(Generic[M]):
     strategy: ClassVar[Strategy] = "one_for_one"
     """How this actor's children restart."""
 
-    _kernel_cell: "Cell"
+    _kernel_cell = cast("Cell", _NoCellYet())
 
     async def receive(self, message: M) -> object:
         """Handle one message. The result answers an `ask`.
@@ -77,26 +64,26 @@ class Actor(Generic[M]):
 
     def defer(self, request: Asks[M, R]) -> Reply[R]:
         """Answer the request being handled later; what `receive` returns is then ignored."""
-        return self._kernel_cell.defer(request)
+        return errands.defer(self._kernel_cell, request)
 
     def start_job(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> Job:
         """Run slow work without holding up the mailbox. If it raises, the actor crashes."""
-        return self._kernel_cell.start_job(function, args)
+        return errands.start_job(self._kernel_cell, function, args)
 
     def after(self, seconds: float, message: M) -> Timer:
         """Send this actor a message later, even if its mailbox is full by then."""
-        return self._kernel_cell.start_timer(seconds, message, repeat=False)
+        return errands.start_timer(self._kernel_cell, seconds, message, repeat=False)
 
     def every(self, seconds: float, message: M) -> Timer:
         """Send this actor a message at intervals. A tick is skipped while the last is queued."""
-        return self._kernel_cell.start_timer(seconds, message, repeat=True)
+        return errands.start_timer(self._kernel_cell, seconds, message, repeat=True)
 
     def watch(self, ref: Ref[Any]) -> None:
         """Receive `Terminated` when that actor stops, or at once if it already has."""
-        self._kernel_cell.watch(ref)
+        errands.watch(self._kernel_cell, ref)
 
     def unwatch(self, ref: Ref[Any]) -> None:
-        self._kernel_cell.unwatch(ref)
+        errands.untie(self._kernel_cell, ref)
 
     async def spawn(
         self,
@@ -107,5 +94,5 @@ class Actor(Generic[M]):
         capacity: int = DEFAULT_CAPACITY,
     ) -> Ref[Child]:
         """Start a child, as `System.spawn` does. It stops before this actor does."""
-        supervisor = self._kernel_cell.supervise(self.strategy)
+        supervisor = self._kernel_cell.supervise(self.strategy, factory)
         return await supervisor.spawn(factory, args, name, restart, capacity)

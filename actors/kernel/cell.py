@@ -1,22 +1,24 @@
 """A cell is what outlasts an actor's instances: its address, mailbox and restart history.
 
-    starting → running → restarting → starting …      a crash, or a retirement that mail overtook
+    starting → running → restarting → starting …      a crash
+                       → retiring → stopped           or → starting, if mail overtook it
                        → stopping → stopped
 
-Only the "starting" and "running" phases take mail out of the mailbox. The slow steps between
-phases are in `supervision.py`; everything here that is not `async` happens in one instant.
+Only the live phases, "starting" and "running", take mail out of the mailbox. The slow steps between
+phases are in `supervision.py` and `ending.py`; whatever is not `async` happens in one instant.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Hashable
-from functools import partial
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Literal
 
 import trio
 from msgspec import Struct
 
-from .actor import Actor, Job, Terminated
+from . import ending
+from .actor import Actor
 from .dispatcher import BATCH, Worker
+from .errands import Job
 from .errors import ActorCrashed, ActorStopped, MailboxFull, Refused
 from .mailbox import Letter, Mailbox
 from .policy import Restart, Strategy
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Phase = Literal["starting", "running", "restarting", "stopping", "stopped"]
+Phase = Literal["starting", "running", "restarting", "retiring", "stopping", "stopped"]
 
 
 class Recipe(Struct, frozen=True):
@@ -54,10 +56,13 @@ class Cell:
         self.phase: Phase = "starting"
         self.closed = False
         self.scheduled = False
+        self.winding_down = False
         self.actor: Actor[Any] | None = None
         self.worker: Worker | None = None
         self.handling: Letter | None = None
         self.waiting_for: dict[Reply[Any], None] = {}
+        self.starts_after: Cell | None = None
+        """The elder sibling that a joint restart brings back first."""
         self.work: dict[Job | Timer | Reply[Any], None] = {}
         """Jobs, one-shot timers and deferred replies: what keeps an actor from being idle."""
         self.ties: dict[Timer | Ref[Any], Callable[[], object]] = {}
@@ -67,7 +72,9 @@ class Cell:
         self.spawner: Reply[None] | None = None
         self.restarts = 0
         self.recent_restarts: tuple[float, ...] = ()
-        self.last_error: BaseException | None = None
+        self.cause: BaseException | None = None
+        """The crash that ended the last instance, until there is a new one."""
+        self.last_error: str | None = None
         self._progress: trio.Event | None = None
 
     @property
@@ -78,10 +85,10 @@ class Cell:
     def ref(self) -> Ref[Any]:
         return self.supervisor.ref_to(self)
 
-    # Mail coming in.
+    def is_live(self) -> bool:
+        return self.phase in ("running", "starting")
 
-    def is_full(self) -> bool:
-        return len(self.mailbox.letters) >= self.mailbox.capacity
+    # Mail coming in.
 
     def full(self, message: object) -> MailboxFull:
         return MailboxFull(self.path, message, self.mailbox.capacity)
@@ -89,7 +96,7 @@ class Cell:
     def offer(self, message: object, reply: Reply[Any] | None, urgent: bool) -> bool:
         """Queue a message if there is room."""
         if self.closed:
-            raise ActorStopped(self.path, message, self.last_error, retry_safe=True)
+            raise ActorStopped(self.path, message, self.cause, retry_safe=True)
         mailbox = self.mailbox
         lane = mailbox.urgent if urgent else mailbox.letters
         if len(lane) >= mailbox.capacity:
@@ -117,7 +124,7 @@ class Cell:
                 reply.on_withdrawn()
         except Exception as error:  # This runs inside trio's scheduler, which it would bring down.
             self.crash(error)
-        self.forget_deferred(reply)
+        self.forget(reply)
 
     # Handling it.
 
@@ -139,7 +146,7 @@ class Cell:
                 try:
                     result = await self.actor.receive(message)  # type: ignore[union-attr]
                 except Refused as refusal:
-                    self.fail(self.handling, refusal)
+                    self.fail(letter, refusal)
                 else:
                     if reply is not None and not reply._deferred:
                         reply.resolve(result)
@@ -158,6 +165,12 @@ class Cell:
             if self.spawner is not None:
                 self.spawner.resolve(None)
                 self.spawner = None
+            if self._progress is not None:
+                self.note_progress()  # Younger siblings must not wait for the first batch too.
+
+    def revive(self) -> None:
+        self.phase, self.cause = "starting", None
+        self.schedule()
 
     def release(self) -> None:
         """The worker has left."""
@@ -176,19 +189,25 @@ class Cell:
             reply.fail(error)
 
     def crash(self, error: BaseException) -> None:
-        if self.spawner is not None:
-            self.last_error = error  # `spawn` raises it.
+        if not isinstance(error, Exception):  # Ctrl-C or `sys.exit` is meant for the program.
+            self.supervisor.host.give_up(error)
             self.stop_nowait(drain=False)
-            return
-        log.error("actor crashed", exc_info=error, extra={"actor": self.path})
-        if self.phase in ("starting", "running"):
-            self.last_error = error
-            self.interrupt("restarting", error)
-            self.supervisor.child_crashed(self, error)
+        elif self.spawner is not None and self.cause is None:
+            self.stop_nowait(drain=False)
+            self.cause = error
+            if not self.spawner.awaited:  # Or else `spawn` raises it.
+                log.error("actor failed to start", exc_info=error, extra={"actor": self.path})
+        else:
+            log.error("actor crashed", exc_info=error, extra={"actor": self.path})
+            if self.is_live():
+                self.interrupt("restarting", error)
+                self.supervisor.child_crashed(self, error)
 
     def interrupt(self, phase: Phase, error: BaseException | None) -> None:
         """Take no more mail, and cancel whatever this instance is doing."""
-        self.phase = phase
+        self.phase, self.cause = phase, error
+        if error is not None:
+            self.last_error = repr(error)  # The error itself would keep the instance in memory.
         if error is not None and self.actor is not None:
             try:
                 self.actor.on_crash(error)
@@ -206,90 +225,27 @@ class Cell:
         while self.ties:
             self.ties.popitem()[1]()
 
-    def fail_unanswered(self, error: BaseException | None) -> None:
-        """Fail the requests that the last instance began on."""
-        letters = [(item._message, item) for item in self.work if isinstance(item, Reply)]
-        handling, self.handling = self.handling, None
-        for letter in [*letters, handling] if handling else letters:
-            if error is None:
+    def forget(self, work: Job | Timer | Reply[Any]) -> None:
+        self.work.pop(work, None)
+        self.note_progress()
+
+    def begun(self) -> list[Letter]:
+        """The messages that the last instance began on, and has not answered."""
+        letters: list[Letter] = [(r._message, r) for r in self.work if isinstance(r, Reply)]
+        return [*letters, self.handling] if self.handling else letters
+
+    def fail_begun(self, letters: list[Letter]) -> None:
+        for letter in letters:
+            if letter is self.handling:
+                self.handling = None
+            if self.cause is None:
                 self.fail(letter, ActorStopped(self.path, letter[0], None, retry_safe=False))
             else:
-                self.fail(letter, ActorCrashed(self.path, letter[0], error))
+                self.fail(letter, ActorCrashed(self.path, letter[0], self.cause))
 
-    # What an actor can start.
-
-    def defer(self, request: object) -> Reply[Any]:
-        if self.handling is None or self.handling[0] is not request:
-            raise RuntimeError("only the message being handled can be deferred")
-        reply = self.handling[1] or Reply(self, request, None)
-        reply._deferred = True
-        if reply._asker is not None:
-            self.work[reply] = None
-        return reply
-
-    def forget_deferred(self, reply: Reply[Any]) -> None:
-        self.work.pop(reply, None)
-        self.note_progress()
-
-    def start_job(self, function: Callable[..., Awaitable[object]], args: tuple[Any, ...]) -> Job:
-        job = Job()
-        if self.phase not in ("starting", "running"):
-            job.cancel()
-        self.work[job] = None
-        self.dispatcher.start_soon(self._run_job, job, function, args)
-        return job
-
-    async def _run_job(
-        self, job: Job, function: Callable[..., Awaitable[object]], args: tuple[Any, ...]
-    ) -> None:
-        try:
-            with job._scope:
-                await function(*args)
-        except Exception as error:
-            self.crash(error)
-        finally:
-            del self.work[job]
-            self.note_progress()
-
-    def start_timer(self, seconds: float, message: object, *, repeat: bool) -> Timer:
-        def tick() -> None:
-            if not any(queued is message for queued, _ in self.mailbox.letters):
-                self.post(message)
-
-        def ring() -> None:
-            self.post(message)
-            self._forget_timer(timer)
-
-        timer = self.supervisor.host.timers.start(seconds, tick if repeat else ring, repeat=repeat)
-        timer._on_cancel = self._forget_timer
-        if repeat:
-            self.ties[timer] = timer.cancel
-        else:
-            self.work[timer] = None
-        return timer
-
-    def _forget_timer(self, timer: Timer) -> None:
-        self.work.pop(timer, None)
-        self.ties.pop(timer, None)
-        self.note_progress()
-
-    def watch(self, ref: Ref[Any]) -> None:
-        def report(error: BaseException | None) -> None:
-            self.ties.pop(ref, None)
-            self.post(Terminated(ref, error))
-
-        target = ref._cell()
-        if target.phase == "stopped":
-            report(target.last_error)
-        else:
-            target.watchers[self] = report
-            self.ties[ref] = partial(target.watchers.pop, self, None)
-
-    def unwatch(self, ref: Ref[Any]) -> None:
-        if (end := self.ties.pop(ref, None)) is not None:
-            end()
-
-    def supervise(self, strategy: Strategy) -> "Supervisor":
+    def supervise(self, strategy: Strategy, factory: object) -> "Supervisor":
+        if not self.is_live():  # Nobody would be left to stop the child.
+            raise ActorStopped(self.path, factory, self.cause, retry_safe=True)
         if self.children is None:
             self.children = self.supervisor.for_children_of(self, strategy)
         return self.children
@@ -317,12 +273,12 @@ class Cell:
             await self._progress.wait()
 
     def stop_nowait(self, *, drain: bool = True) -> None:
-        if not drain and self.phase in ("starting", "running"):
+        if not drain and self.is_live():
             self.interrupt("stopping", None)
         if not self.closed:
             self.closed = True
             self._refuse(self.mailbox.take_blocked())
-            self.dispatcher.start_soon(self.supervisor.stop_child, self)
+            self.dispatcher.start_soon(ending.stop, self, drain)
 
     async def wait_stopped(self) -> None:
         await self.wait_until(lambda: self.phase == "stopped")
@@ -331,21 +287,19 @@ class Cell:
         """Become stopped: leave the tree, and account for every message and watcher."""
         if self.phase == "stopped":
             return
-        if self.phase in ("starting", "running", "stopping") and self.spawner is None:
-            self.last_error = None  # It recovered from any earlier crash.
         self.phase, self.closed, self.actor = "stopped", True, None
         self.supervisor.remove(self.name)
         if self.ties or self.work:
             self.cancel_work()
         if self.work or self.handling:
-            self.fail_unanswered(self.last_error)
+            self.fail_begun(self.begun())
         if self.mailbox.letters or self.mailbox.urgent:
-            self._refuse([*self.mailbox.take_blocked(), *iter(self.mailbox.take, None)])
+            self.refuse_queued()
         if self.spawner is not None:
             stopped = ActorStopped(self.path, self.spawner._message, None, retry_safe=True)
-            self.spawner.fail(self.last_error or stopped)
+            self.spawner.fail(stopped if self.cause is None else self.cause)
         while self.watchers:
-            self.watchers.popitem()[1](self.last_error)
+            self.watchers.popitem()[1](self.cause)
         if self._progress is not None:
             self._progress.set()
 
@@ -355,9 +309,12 @@ class Cell:
             self.children.abandon()
         self.finish()
 
+    def refuse_queued(self) -> None:
+        self._refuse([*self.mailbox.take_blocked(), *iter(self.mailbox.take, None)])
+
     def _refuse(self, letters: list[Letter]) -> None:
         for letter in letters:
-            self.fail(letter, ActorStopped(self.path, letter[0], self.last_error, retry_safe=True))
+            self.fail(letter, ActorStopped(self.path, letter[0], self.cause, retry_safe=True))
 
     def statistics(self) -> ActorStatistics:
         return ActorStatistics(
@@ -368,6 +325,6 @@ class Cell:
             deferred=sum(isinstance(item, Reply) for item in self.work),
             jobs=sum(isinstance(item, Job) for item in self.work),
             restarts=self.restarts,
-            last_error=None if self.last_error is None else repr(self.last_error),
+            last_error=self.last_error,
             children=() if self.children is None else self.children.member_statistics(),
         )

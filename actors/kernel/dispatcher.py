@@ -58,6 +58,10 @@ class Dispatcher:
         """Start a task in the system's context, whoever asked for it."""
         self._context.run(self._nursery.start_soon, function, *args)
 
+    def is_torn_down(self) -> bool:
+        """Whether every task is being cancelled, with no ordered stop left to do."""
+        return self._nursery.cancel_scope.cancel_called
+
     def schedule(self, cell: "Cell") -> None:
         self._ready.append(cell)
         if not self._scheduled_workers:
@@ -76,9 +80,10 @@ class Dispatcher:
         try:
             with worker.scope:
                 await self._serve(worker)
-        except Exception as error:
-            # What a cancelled handler's nursery raised besides the cancellation.
-            assert worker.cell is not None
+        except BaseException as error:
+            # Ctrl-C, or what a cancelled handler's nursery raised besides the cancellation.
+            if worker.cell is None or self.is_torn_down():
+                raise
             worker.cell.crash(error)
         finally:
             if worker.cell is not None:
@@ -102,6 +107,7 @@ class Dispatcher:
                 budget -= await cell.run(worker)
                 worker.cell = None
                 cell.release()
+                del cell  # A parked worker must not keep it in memory.
                 # A handler that set a context variable must not pass it on to another actor.
                 if scope.cancel_called or task.context != clean_context:
                     return

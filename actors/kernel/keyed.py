@@ -12,6 +12,7 @@ import trio
 
 from .actor import Actor
 from .cell import Cell, Recipe
+from .ending import wind_down
 from .ref import Ref
 from .statistics import ActorStatistics
 from .supervision import Supervisor
@@ -100,26 +101,25 @@ class Group(Supervisor):
         if _ends_in_an_instant(cell):
             cell.finish()
         else:
-            cell.interrupt("restarting", None)
+            cell.interrupt("retiring", None)
             self.host.dispatcher.start_soon(self._retire_slowly, cell)
 
     async def _retire_slowly(self, cell: Cell) -> None:
-        cell.last_error = None
-        await self.wind_down(cell, None)
-        if cell.closed:
-            return
+        await wind_down(cell)
+        if cell.phase != "retiring":
+            return  # A stop ran out of patience and took over.
         if cell.mailbox:
-            await self.revive(cell)
+            cell.revive()
         else:
             cell.finish()
 
-    def stop_nowait(self) -> None:
+    def stop_nowait(self, *, drain: bool = True) -> None:
         self.closed = True
         for cell in list(self.cells.values()):
             if _ends_in_an_instant(cell):
                 cell.finish()
             else:
-                cell.stop_nowait()
+                cell.stop_nowait(drain=drain)
 
     async def wait_stopped(self) -> None:
         for cell in list(self.cells.values()):
@@ -147,9 +147,19 @@ class KeyedRef(Ref[M]):
     def _identity(self) -> object:
         return self._group, self._key
 
+    def stop_nowait(self) -> None:
+        if self._key in self._group.cells:
+            super().stop_nowait()
+
+    async def stop(self) -> None:
+        if self._key in self._group.cells:
+            await super().stop()
+        else:
+            await trio.lowlevel.checkpoint()
+
 
 class Keyed(Generic[K, M]):
-    """A family of actors. `family[key]` is an address that is always good."""
+    """A family of actors. `family[key]` is an address that outlasts retirements and stops."""
 
     def __init__(self, group: Group) -> None:
         self._group = group

@@ -24,6 +24,9 @@ class Mailbox:
     def __len__(self) -> int:
         return len(self.letters) + len(self.urgent)
 
+    def is_full(self) -> bool:
+        return len(self.letters) >= self.capacity
+
     def line_up(self, sender: Reply[Any], letter: Letter) -> None:
         if self.blocked is None:
             self.blocked = OrderedDict()
@@ -56,7 +59,7 @@ class Mailbox:
         return [(message, sender) for sender, (message, _) in blocked.items()]
 
     def _admit_first_in_line(self, blocked: OrderedDict[Reply[Any], Letter]) -> None:
-        if len(self.letters) < self.capacity:
+        if not self.is_full():
             sender, letter = blocked.popitem(last=False)
             self.letters.append(letter)
             if letter[1] is None:  # A `tell` is done now; an `ask` waits on for its answer.

@@ -40,9 +40,8 @@ class Restart(Struct, frozen=True, kw_only=True):
 
     def delay(self, earlier_restarts: int) -> float:
         doubled = self.min_delay * 2.0 ** min(earlier_restarts, 64)
-        return max(self.min_delay, min(doubled, self.max_delay)) * random.uniform(
-            1, 1 + self.jitter
-        )
+        capped = max(self.min_delay, min(doubled, self.max_delay))
+        return capped * random.uniform(1, 1 + self.jitter)
 
 
 DEFAULT_RESTART = Restart()

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import trio
-from trio.lowlevel import current_task
+from trio.lowlevel import current_task, enable_ki_protection
 
 from .dispatcher import BATCH
 from .request import Asks, Reply
@@ -48,12 +48,14 @@ class Ref(Generic[M_contra]):
     def __repr__(self) -> str:
         return f"<Ref {self.path}>"
 
+    @enable_ki_protection
     def tell_nowait(self, message: M_contra, *, urgent: bool = False) -> None:
         """Queue a message, or raise `MailboxFull`."""
         cell = self._cell()
         if not cell.offer(message, None, urgent):
             raise cell.full(message)
 
+    @enable_ki_protection
     async def tell(self, message: M_contra, *, urgent: bool = False) -> None:
         """Queue a message, waiting while the mailbox is full. If cancelled, it was not queued."""
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -70,6 +72,7 @@ class Ref(Generic[M_contra]):
             dispatcher.sends_until_yield = BATCH
             await trio.lowlevel.cancel_shielded_checkpoint()
 
+    @enable_ki_protection
     async def ask(self, message: Asks[M_contra, R], *, urgent: bool = False) -> R:
         """Send a request and wait for its answer. Bound the wait with a cancel scope.
 
@@ -86,16 +89,18 @@ class Ref(Generic[M_contra]):
     async def ask_nowait(self, message: Asks[M_contra, R]) -> R:
         """Like `ask`, but raises `MailboxFull` rather than wait for room."""
         cell = self._cell()
-        if cell.is_full():
+        if cell.mailbox.is_full() and not cell.closed:
             raise cell.full(message)
         return await self.ask(message)
 
+    @enable_ki_protection
     def stop_nowait(self) -> None:
         """Have the actor refuse new mail, handle what is queued, and stop."""
         self._cell().stop_nowait()
 
+    @enable_ki_protection
     async def stop(self) -> None:
-        """`stop_nowait`, and wait until the actor has stopped."""
+        """`stop_nowait`, and wait until the actor has stopped. A cancel ends only the wait."""
         cell = self._cell()
         stopped: Reply[Any] = Reply(cell, "stop", current_task())
         handler = check_for_cycle(stopped)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, datacla
 
 import msgspec
 import trio
-from trio.lowlevel import Abort, reschedule
+from trio.lowlevel import Abort, enable_ki_protection, reschedule
 
 if TYPE_CHECKING:
     from .cell import Cell
@@ -60,13 +60,14 @@ class Reply(Generic[R]):
         """Whether anyone is still waiting."""
         return self._asker is not None
 
+    @enable_ki_protection
     def resolve(self, value: R) -> None:
         if (asker := self._asker) is not None:
             self._value = value
             self._asker = None
             reschedule(asker)
             if self._deferred:
-                self._cell.forget_deferred(self)
+                self._cell.forget(self)
 
     def fail(self, error: BaseException) -> None:
         if self._asker is not None:

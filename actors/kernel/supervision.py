@@ -5,13 +5,15 @@ Children start in the order spawned and stop in reverse, so each may rely on its
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import trio
 
-from .actor import Actor, Job
+from .actor import Actor
 from .cell import Cell, Recipe
+from .ending import wind_down
 from .errors import ActorStopped, Escalation
 from .host import Host
 from .policy import Restart, Strategy
@@ -22,14 +24,11 @@ from .waiting import check_for_cycle, wait_for
 
 log = logging.getLogger(__name__)
 
-_LAST_WORDS = 1.0
-"""Seconds past the shutdown deadline in which `on_stop` hooks may still run."""
-
 
 class Member(Protocol):
     """An actor, or a group of keyed actors."""
 
-    def stop_nowait(self) -> None: ...
+    def stop_nowait(self, *, drain: bool = True) -> None: ...
     async def wait_stopped(self) -> None: ...
     def abandon(self) -> None: ...
     def statistics(self) -> ActorStatistics: ...
@@ -54,8 +53,9 @@ class Supervisor:
         self._strategy = strategy
         self._parent = parent
         self._serials = itertools.count(2)
-        self._one_group_restart_at_a_time = trio.Lock()
-        self._winding_down: set[Cell] = set()
+        self._joint_restart: list[Cell] = []
+        """Those whom the joint restart under way has yet to bring back, eldest first."""
+        self._joint_restart_at = -math.inf
 
     def for_children_of(self, cell: Cell, strategy: Strategy) -> "Supervisor":
         return Supervisor(self.host, cell.path, strategy, cell.crash, cell)
@@ -65,6 +65,9 @@ class Supervisor:
 
     def ref_to(self, cell: Cell) -> Ref[Any]:
         return Ref(cell)
+
+    def actors(self) -> list[Cell]:
+        return [member for member in self.members.values() if isinstance(member, Cell)]
 
     def free_name(self, name: str | None, factory: object) -> str:
         if self.closed:
@@ -77,6 +80,7 @@ class Supervisor:
             raise ValueError(f"there already is an actor {self.path_of(name)}")
         return name
 
+    @trio.lowlevel.enable_ki_protection
     async def spawn(
         self,
         factory: Callable[..., Actor[Any]],
@@ -85,13 +89,14 @@ class Supervisor:
         restart: Restart,
         capacity: int,
     ) -> Ref[Any]:
+        await trio.lowlevel.checkpoint_if_cancelled()
         cell = Cell(self, self.free_name(name, factory), Recipe(factory, args, restart, capacity))
         self.members[cell.name] = cell
         started = cell.spawner = Reply[None](cell, factory, trio.lowlevel.current_task())
         cell.schedule()
         try:
             await wait_for(started, check_for_cycle(started))
-        except trio.Cancelled:
+        except BaseException:
             cell.stop_nowait(drain=False)  # Nobody would ever get its address.
             raise
         return cell.ref
@@ -116,82 +121,52 @@ class Supervisor:
             cell.stop_nowait()
         elif not cell.closed:
             cell.recent_restarts = (*recent, now)
-            restart = self._restart if self._strategy == "one_for_one" else self._restart_group
-            self.host.dispatcher.start_soon(restart, [cell], error, policy.delay(len(recent)))
+            group, at = [cell], now + policy.delay(len(recent))
+            if self._strategy != "one_for_one":
+                group = self._take_over_joint_restart(cell)
+                at = self._joint_restart_at = max(at, self._joint_restart_at)
+            self.host.dispatcher.start_soon(self._restart, group, error, at)
 
-    async def _restart_group(self, crashed: list[Cell], error: BaseException, delay: float) -> None:
-        restarts_before = crashed[0].restarts
-        async with self._one_group_restart_at_a_time:
-            # A sibling's restart may have taken this one along in the meantime.
-            if crashed[0].restarts == restarts_before and not crashed[0].closed:
-                group = [member for member in self.members.values() if isinstance(member, Cell)]
-                if self._strategy == "rest_for_one":
-                    group = group[group.index(crashed[0]) :]
-                await self._restart([cell for cell in group if not cell.spawner], error, delay)
+    def _take_over_joint_restart(self, crashed: Cell) -> list[Cell]:
+        """Merge this crash with the restart under way, which ends on finding its list empty.
 
-    async def _restart(self, group: list[Cell], error: BaseException, delay: float) -> None:
+        Waiting for that one instead would deadlock if an `on_start` in it asked `crashed`.
+        """
+        group = [cell for cell in self.actors() if cell.spawner is None]
+        if self._strategy == "rest_for_one":
+            down = {crashed, *self._joint_restart}
+            group = list(itertools.dropwhile(lambda cell: cell not in down, group))
+        self._joint_restart.clear()
+        self._joint_restart = group
+        return group
+
+    async def _restart(self, group: list[Cell], error: BaseException, at: float) -> None:
         for cell in reversed(group):
             if not cell.closed:
-                if cell.phase != "restarting":
+                if cell.is_live():
                     cell.interrupt("restarting", error)
-                await self.wind_down(cell, error)
-        await trio.sleep(delay)
-        for cell in group:
-            if not cell.closed:
-                cell.restarts += 1
-                self.host.restarts += 1
-                await self.revive(cell)
-                if cell.phase == "restarting" and not cell.closed:
-                    return  # It crashed again, and that restart covers the rest.
+                await wind_down(cell)
+        await trio.sleep_until(at)
+        for elder, younger in itertools.pairwise(group):
+            younger.starts_after = elder
+        while group:
+            await self._bring_back(group[0])
+            del group[:1]
 
-    async def revive(self, cell: Cell) -> None:
-        cell.phase = "starting"
-        cell.schedule()
-        await cell.wait_until(lambda: cell.phase != "starting")
+    async def _bring_back(self, cell: Cell) -> None:
+        cell.starts_after = None
+        if not cell.closed:
+            cell.restarts += 1
+            self.host.restarts += 1
+            cell.revive()
+            await cell.wait_until(lambda: cell.phase != "starting")
 
     # Stopping.
 
-    async def wind_down(self, cell: Cell, error: BaseException | None) -> None:
-        """See an interrupted instance out. Queued mail stays."""
-        await cell.wait_until(lambda: cell not in self._winding_down)
-        self._winding_down.add(cell)
-        await cell.wait_until(lambda: cell.worker is None)
-        if error is not None:
-            # Before waiting for children, since they may be the very ones who asked.
-            cell.fail_unanswered(error)
-        await self._wait_for_jobs(cell)
-        if cell.children is not None:
-            await cell.children.stop_members()
-        if cell.actor is not None:
-            try:
-                with trio.move_on_at(self.host.stop_deadline(grace=_LAST_WORDS)):
-                    await cell.actor.on_stop()
-            except Exception:
-                log.exception("on_stop failed", extra={"actor": cell.path})
-            cell.cancel_work()
-            await self._wait_for_jobs(cell)
-        cell.fail_unanswered(error)
-        cell.actor = cell.children = None
-        self._winding_down.discard(cell)
-        cell.note_progress()
-
-    async def _wait_for_jobs(self, cell: Cell) -> None:
-        await cell.wait_until(lambda: not any(isinstance(item, Job) for item in cell.work))
-
-    async def stop_child(self, cell: Cell) -> None:
-        with trio.move_on_at(self.host.stop_deadline()):
-            await cell.wait_until(
-                lambda: not cell.scheduled or cell.phase not in ("starting", "running")
-            )
-        if cell.phase in ("starting", "running"):
-            cell.interrupt("stopping", None)
-        await self.wind_down(cell, cell.last_error if cell.phase == "restarting" else None)
-        cell.finish()
-
-    async def stop_members(self) -> None:
+    async def stop_members(self, *, drain: bool = True) -> None:
         self.closed = True
         for member in reversed(list(self.members.values())):
-            member.stop_nowait()
+            member.stop_nowait(drain=drain)
             await member.wait_stopped()
 
     def abandon(self) -> None:

@@ -9,7 +9,6 @@ import trio
 
 from .actor import Actor
 from .cell import Recipe
-from .errors import Escalation
 from .host import Host
 from .keyed import Group, Keyed
 from .nursery import open_plain_nursery
@@ -90,14 +89,16 @@ async def open_system(
     """Run actors for the length of the block.
 
     On the way out they stop youngest first, each handling its queued mail. After `stop_timeout`
-    seconds in all, or at once if the block raised or was cancelled, handlers are cancelled and
+    seconds in all, or at once on an exception or a cancellation, handlers are cancelled and
     the rest of the mail is refused; `on_stop` hooks get one more second.
     """
-    escalated: list[Escalation] = []
+    if not stop_timeout >= 0:
+        raise ValueError(f"stop_timeout must be 0 or more, not {stop_timeout}")
+    fatal: list[BaseException] = []
     block = trio.CancelScope()
 
-    def escalate(error: Escalation) -> None:
-        escalated.append(error)
+    def give_up(error: BaseException) -> None:
+        fatal.append(error)
         block.cancel()
 
     async def host_actors(task_status: trio.TaskStatus[tuple[Supervisor, trio.Nursery]]) -> None:
@@ -105,8 +106,8 @@ async def open_system(
         # The `finally` below always ends this, within the deadline.
         with trio.CancelScope(shield=True):
             async with open_plain_nursery() as nursery:
-                host = Host(nursery, stop_timeout, on_dead_letter)
-                root = Supervisor(host, "", strategy, escalate)
+                host = Host(nursery, stop_timeout, on_dead_letter, give_up)
+                root = Supervisor(host, "", strategy, give_up)
                 task_status.started((root, nursery))
                 try:
                     await trio.sleep_forever()
@@ -115,17 +116,17 @@ async def open_system(
 
     async with open_plain_nursery() as outer:
         root, actors = await outer.start(host_actors)
-        patience = 0.0
         try:
             with block:
                 yield System(root)
-                patience = stop_timeout
+                root.host.shut_down_within(stop_timeout)
+                await root.stop_members()
         finally:
-            root.host.shutdown_deadline = trio.current_time() + patience
+            root.host.shut_down_within(0)
             try:
                 with trio.CancelScope(shield=True):
                     await root.stop_members()
             finally:
                 actors.cancel_scope.cancel()
-    if escalated:
-        raise escalated[0]
+    if fatal:
+        raise fatal[0]

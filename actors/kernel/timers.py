@@ -22,8 +22,10 @@ class Timer:
         if self._action is not None:
             self._action = None
             self._timers.count_cancelled()
-            if self._on_cancel is not None:
-                self._on_cancel(self)
+            # The heap holds this timer a while longer, and must not hold its actor too.
+            on_cancel, self._on_cancel = self._on_cancel, None
+            if on_cancel is not None:
+                on_cancel(self)
 
 
 class Timers:
@@ -70,5 +72,7 @@ class Timers:
             if interval is None:
                 timer._action = None
             else:
-                heapq.heappush(heap, (now + interval, next(self._order), timer, interval))
+                # An interval too small to move the clock would keep this loop going for ever.
+                due = max(now + interval, math.nextafter(now, math.inf))
+                heapq.heappush(heap, (due, next(self._order), timer, interval))
             action()

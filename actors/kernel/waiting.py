@@ -2,6 +2,7 @@
 
 A handler that waits on another actor is an edge in a graph. The edge that would close a circle
 is refused. Jobs and deferred replies make no edges, because they leave a mailbox moving.
+An actor that waits for its turn in a joint restart has an edge to the sibling ahead of it.
 """
 
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -41,15 +42,24 @@ async def wait_for(reply: Reply[R], handler: "Cell | None") -> R:
     return reply._value
 
 
+def _holding_up(cell: "Cell") -> "list[Cell]":
+    elder = None if cell.closed else cell.starts_after
+    while elder is not None and elder.closed:  # The restart skips it.
+        elder = elder.starts_after
+    if elder is not None and elder.phase != "running":
+        return [elder]
+    return [reply._cell for reply in cell.waiting_for if reply.awaited and not reply._deferred]
+
+
 def _route(start: "Cell", goal: "Cell") -> "list[Cell] | None":
     came_from: dict[Cell, Cell | None] = {start: None}
     frontier = [start]
     while frontier and goal not in came_from:
         cell = frontier.pop()
-        for reply in cell.waiting_for:
-            if reply.awaited and not reply._deferred and reply._cell not in came_from:
-                came_from[reply._cell] = cell
-                frontier.append(reply._cell)
+        for other in _holding_up(cell):
+            if other not in came_from:
+                came_from[other] = cell
+                frontier.append(other)
     if goal not in came_from:
         return None
     route = [goal]
