@@ -18,8 +18,8 @@ MAX_DEPTH = 64
 
 def new_id() -> str:
     """A version 7 UUID. These sort by time, so a store's indexes grow at one end."""
-    digits = f"{time.time_ns() // 1_000_000:012x}{os.urandom(9).hex()}"
-    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+    now, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{now[:8]}-{now[8:]}-7{noise[:3]}-a{noise[3:6]}-{noise[6:]}"
 
 
 def check_depth(value: object, name: str) -> None:

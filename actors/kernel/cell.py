@@ -135,7 +135,7 @@ class Cell:
 
     async def run(self, worker: Worker) -> int:
         """Handle one batch of mail, and return how much of the worker's turn that used."""
-        self.worker = worker
+        self.worker, worker.cell = worker, self
         take, used = self.mailbox.take, 1
         try:
             if self.phase == "starting":
@@ -214,7 +214,7 @@ class Cell:
             except Exception:
                 log.exception("on_crash failed", extra={"actor": self.path})
         if self.worker is not None:
-            self.worker.scope.cancel()
+            self.worker.cancel()
         self.cancel_work()
         self.note_progress()
 

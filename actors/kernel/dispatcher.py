@@ -1,14 +1,14 @@
-"""Lends trio tasks to actors that have mail.
+"""Lends trio tasks to actors that have mail, and to their jobs.
 
 An idle actor holds no task, which is why it is small and cheap to start. The invariant: while
-any cell is ready, some worker that is not inside a handler is scheduled to run. So a handler
+anything is ready, some worker that is not inside a handler or a job is scheduled to run. So one
 that blocks holds up nobody but its own actor.
 """
 
 import contextvars
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
 from trio.lowlevel import Abort, Task, current_task
@@ -19,16 +19,31 @@ if TYPE_CHECKING:
 BATCH = 128
 """How many messages are sent, or handled, in a row before other tasks get their turn."""
 
-_SPARE_WORKERS = 8
+_SPARE_WORKERS = 64
+
+
+class Runnable(Protocol):
+    """A cell with mail, or a job."""
+
+    async def run(self, worker: "Worker") -> int: ...
+    def crash(self, error: BaseException) -> None: ...
+    def release(self) -> None: ...
 
 
 class Worker:
-    __slots__ = ("cell", "scope", "task")
+    __slots__ = ("cancelled", "cell", "running", "scope", "task")
 
     def __init__(self) -> None:
         self.task = current_task()
         self.scope = trio.CancelScope()
+        self.running: Runnable | None = None
         self.cell: Cell | None = None
+        """Set while that actor's handlers are what is running."""
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        self.cancelled = True  # Far cheaper to read than the scope's own flag.
+        self.scope.cancel()
 
 
 _worker: contextvars.ContextVar[Worker | None] = contextvars.ContextVar("worker", default=None)
@@ -36,7 +51,7 @@ _worker: contextvars.ContextVar[Worker | None] = contextvars.ContextVar("worker"
 
 def handler_of(task: Task) -> "Cell | None":
     """The actor whose handler is the current task, or is waiting for it in a nursery."""
-    if (worker := _worker.get()) is None:
+    if (worker := _worker.get()) is None or worker.cell is None:
         return None
     while task is not worker.task:
         if task.parent_nursery is None:
@@ -49,7 +64,7 @@ class Dispatcher:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._context = contextvars.copy_context()
-        self._ready: deque[Cell] = deque()
+        self._ready: deque[Runnable] = deque()
         self._parked: list[Task] = []
         self._scheduled_workers = 0
         self.sends_until_yield = BATCH
@@ -62,10 +77,15 @@ class Dispatcher:
         """Whether every task is being cancelled, with no ordered stop left to do."""
         return self._nursery.cancel_scope.cancel_called
 
-    def schedule(self, cell: "Cell") -> None:
-        self._ready.append(cell)
+    def schedule(self, runnable: Runnable) -> None:
+        self._ready.append(runnable)
         if not self._scheduled_workers:
             self._wake_a_worker()
+
+    def schedule_slow(self, runnable: Runnable) -> None:
+        """For what is likely to block. Waking workers one by one would cost a trio tick each."""
+        self._ready.append(runnable)
+        self._wake_a_worker()
 
     def _wake_a_worker(self) -> None:
         self._scheduled_workers += 1
@@ -81,16 +101,16 @@ class Dispatcher:
             with worker.scope:
                 await self._serve(worker)
         except BaseException as error:
-            # Ctrl-C, or what a cancelled handler's nursery raised besides the cancellation.
-            if worker.cell is None or self.is_torn_down():
+            # A job's failure, Ctrl-C, or what a cancelled handler's nursery raised besides.
+            if worker.running is None or self.is_torn_down():
                 raise
-            worker.cell.crash(error)
+            worker.running.crash(error)
         finally:
-            if worker.cell is not None:
-                worker.cell.release()
+            if worker.running is not None:
+                worker.running.release()
 
     async def _serve(self, worker: Worker) -> None:
-        ready, task, scope = self._ready, worker.task, worker.scope
+        ready, task = self._ready, worker.task
         clean_context = task.context.copy()
 
         def leave(_raise_cancel: object) -> Abort:
@@ -101,15 +121,15 @@ class Dispatcher:
             self._scheduled_workers -= 1
             budget = BATCH
             while ready and budget > 0:
-                cell = worker.cell = ready.popleft()
+                running = worker.running = ready.popleft()
                 if ready and not self._scheduled_workers:
                     self._wake_a_worker()
-                budget -= await cell.run(worker)
-                worker.cell = None
-                cell.release()
-                del cell  # A parked worker must not keep it in memory.
-                # A handler that set a context variable must not pass it on to another actor.
-                if scope.cancel_called or task.context != clean_context:
+                budget -= await running.run(worker)
+                worker.running = worker.cell = None
+                running.release()
+                del running  # A parked worker must not keep it in memory.
+                # A context variable that was set must not be passed on to another actor.
+                if worker.cancelled or task.context != clean_context:
                     return
             if ready:
                 self._scheduled_workers += 1

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import trio
 from msgspec import Struct
 from trio.lowlevel import enable_ki_protection
 
+from .dispatcher import Worker
 from .ref import Ref
 from .request import Reply
 from .timers import Timer
@@ -32,13 +32,35 @@ class Terminated(Struct, frozen=True):
 class Job:
     """Work that runs beside an actor's handlers."""
 
-    __slots__ = ("_scope",)
+    __slots__ = ("_args", "_cancelled", "_cell", "_function", "_worker")
 
-    def __init__(self) -> None:
-        self._scope = trio.CancelScope()
+    def __init__(self, cell: "Cell", function: Function, args: tuple[Any, ...]) -> None:
+        self._cell = cell
+        self._function: Function | None = function
+        self._args = args
+        self._cancelled = not cell.is_live()
+        self._worker: Worker | None = None
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        self._cancelled = True
+        if self._worker is not None:
+            self._worker.cancel()
+
+    async def run(self, worker: Worker) -> int:
+        self._worker = worker
+        if self._cancelled:
+            worker.cancel()
+        function, args, self._function, self._args = self._function, self._args, None, ()
+        assert function is not None
+        await function(*args)
+        return 1
+
+    def crash(self, error: BaseException) -> None:
+        self._cell.crash(error)
+
+    def release(self) -> None:
+        self._worker = None
+        self._cell.forget(self)
 
 
 def defer(cell: "Cell", request: object) -> Reply[Any]:
@@ -53,24 +75,10 @@ def defer(cell: "Cell", request: object) -> Reply[Any]:
 
 @enable_ki_protection
 def start_job(cell: "Cell", function: Function, args: tuple[Any, ...]) -> Job:
-    job = Job()
-    if not cell.is_live():
-        job.cancel()
+    job = Job(cell, function, args)
     cell.work[job] = None
-    cell.dispatcher.start_soon(_run_job, cell, job, function, args)
+    cell.dispatcher.schedule_slow(job)
     return job
-
-
-async def _run_job(cell: "Cell", job: Job, function: Function, args: tuple[Any, ...]) -> None:
-    try:
-        with job._scope:
-            await function(*args)
-    except BaseException as error:
-        if cell.dispatcher.is_torn_down():
-            raise
-        cell.crash(error)
-    finally:
-        cell.forget(job)
 
 
 def start_timer(cell: "Cell", seconds: float, message: object, *, repeat: bool) -> Timer:

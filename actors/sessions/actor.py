@@ -9,8 +9,6 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import trio
-
 from ..content import agent_message
 from ..errors import StoreError
 from ..kernel import Actor, ActorError, Ref, Refused, Reply, WhenIdle
@@ -20,7 +18,7 @@ from ..storage.records import Answered, Asked, SessionKey, StoredSession
 from ..storage.writer import Flush
 from ..tasks.messages import Begin, Brief, Finish, Outcome, Recover, Reins, TaskMail, TurnDown
 from .conversation import Conversation
-from .messages import MAX_QUEUED, QUEUE_FULL, Enqueue, Quiesce, SessionMail, Withdraw
+from .messages import MAX_QUEUED, QUEUE_FULL, Enqueue, Open, Quiesce, SessionMail, Withdraw
 from .turn import Turn, TurnOver
 
 if TYPE_CHECKING:
@@ -46,17 +44,18 @@ class SessionActor(Actor[SessionMail]):
 
     async def receive(self, message: SessionMail) -> None:
         match message:
+            case Open():
+                self._conversation = Conversation(_NOTHING_STORED)
+                self._working, self._current = True, (message.task_id, message.reins)
+                self.start_job(self._run_queue, message)
             case Enqueue(task_id) if len(self._queue) >= MAX_QUEUED:
                 self._notify(task_id, TurnDown(QUEUE_FULL))
-            case Enqueue(task_id, fresh):
+            case Enqueue(task_id):
                 self._queue[task_id] = None
-                if fresh:
-                    self._conversation = Conversation(_NOTHING_STORED)
-                else:
-                    self._continued = True
+                self._continued = True
                 if not self._working:
                     self._working = True
-                    self.start_job(self._run_queue)
+                    self.start_job(self._run_queue, None)
             case Withdraw(task_id):
                 self._queue.pop(task_id, None)
             case Quiesce(interrupt) if self._working:
@@ -77,21 +76,26 @@ class SessionActor(Actor[SessionMail]):
         with suppress(ActorError):
             self._services.tasks[task_id].tell_nowait(message, urgent=True)
 
-    async def _run_queue(self) -> None:
+    async def _run_queue(self, opening: Open | None) -> None:
+        if opening is not None:
+            await self._serve(opening.task_id, opening.reins, opening.brief)
         # While the runtime closes, queued tasks stay queued. They run after the next start.
         while self._queue and not self._services.closing:
             task_id, _ = self._queue.popitem(last=False)
-            task, reins = self._services.tasks[task_id], Reins()
-            self._current = task_id, reins
-            try:
-                if (brief := await task.ask(Begin(reins))) is not None:
-                    await task.ask(await self._run_turn(task_id, task, brief, reins))
-            except (ActorError, Refused):
-                # The task mends itself, but the log here may now be ahead of the store's.
-                self._conversation = None
+            await self._serve(task_id, Reins(self._services.turn_timeout), None)
         self._working, self._current = False, None
         while self._quiescing:
             self._quiescing.pop().resolve(None)
+
+    async def _serve(self, task_id: str, reins: Reins, brief: Brief | None) -> None:
+        self._current = task_id, reins
+        task = self._services.tasks[task_id]
+        try:
+            if (brief := brief or await task.ask(Begin(reins))) is not None:
+                await task.ask(await self._run_turn(task_id, task, brief, reins))
+        except (ActorError, Refused):
+            # The task mends itself, but the log here may now be ahead of the store's.
+            self._conversation = None
 
     async def _run_turn(
         self, task_id: str, task: Ref[TaskMail], brief: Brief, reins: Reins
@@ -118,8 +122,6 @@ class SessionActor(Actor[SessionMail]):
 
     async def _call_agent(self, turn: Turn, reins: Reins) -> Outcome:
         timeout = self._services.turn_timeout
-        if timeout:
-            reins.scope.deadline = trio.current_time() + timeout
         try:
             with reins.scope:
                 if reins.outcome is None:

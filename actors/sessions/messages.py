@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ..kernel import Request
+from ..tasks.messages import Brief, Reins
 
 MAX_QUEUED = 1000
 QUEUE_FULL = f"This context already has {MAX_QUEUED} tasks waiting. Try again later."
@@ -10,8 +11,17 @@ QUEUE_FULL = f"This context already has {MAX_QUEUED} tasks waiting. Try again la
 
 class Enqueue(Struct, frozen=True, gc=False):
     task_id: str
-    fresh: bool = False
-    """The context's id was made up for this task, so the store has nothing of it."""
+
+
+class Open(Struct, frozen=True, gc=False):
+    """The first mail of a context whose id was made up for this task.
+
+    Nothing is stored of it and nobody is ahead, so the task has begun without waiting to be asked.
+    """
+
+    task_id: str
+    brief: Brief
+    reins: Reins
 
 
 class Withdraw(Struct, frozen=True):
@@ -24,4 +34,4 @@ class Quiesce(Request[None], frozen=True):
     interrupt: bool = False
 
 
-SessionMail = Enqueue | Withdraw | Quiesce
+SessionMail = Open | Enqueue | Withdraw | Quiesce

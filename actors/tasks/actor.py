@@ -7,7 +7,9 @@ Invariants:
   or its place in the queue, to a crash or a restart, and loading is what repairs that.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -17,7 +19,7 @@ from ..errors import InvalidRequest, TaskNotCancelable, TaskNotFound, TaskNotWai
 from ..events import REPLY, ArtifactUpdate, StatusUpdate, Task
 from ..kernel import Actor, ActorError, MailboxFull, Refused, Reply, Timer, WhenIdle
 from ..lifecycle import ACTIVE, PAUSED, TERMINAL, TRANSITIONS, TaskState
-from ..sessions.messages import QUEUE_FULL, Enqueue, Withdraw
+from ..sessions.messages import QUEUE_FULL, Enqueue, Open, Withdraw
 from ..storage.records import LogEntry, Owner, SessionKey, TaskRecord, Write
 from ..storage.writer import Claim, Flush, Save, Saved
 from . import messages as mail
@@ -153,7 +155,7 @@ class TaskActor(Actor[mail.TaskMail]):
         if self._state is TaskState.WORKING:
             self._settle(mail.Outcome(TaskState.FAILED, agent_message(reason)))
         elif self._state is TaskState.SUBMITTED:
-            self._enqueue(fresh=False)
+            self._enqueue()
 
     async def _admit(self, owner: Owner) -> None:
         if not self._loaded:
@@ -181,7 +183,10 @@ class TaskActor(Actor[mail.TaskMail]):
             self._senders.append(self.defer(request))
             if submission.first:
                 self._save_timer = self.after(_PRIVATE_SECONDS, mail.SaveNow())
-        self._enqueue(fresh=submission.first and submission.context_id is None)
+        if submission.first and submission.context_id is None:
+            self._open_session()
+        else:
+            self._enqueue()
 
     async def _create(self, submission: mail.Submission) -> None:
         services = self._services
@@ -213,9 +218,15 @@ class TaskActor(Actor[mail.TaskMail]):
         self._record = replace(self._record, metadata=submission.metadata)
         self._move(TaskState.SUBMITTED)
 
-    def _enqueue(self, *, fresh: bool) -> None:
+    def _open_session(self) -> None:
+        reins = mail.Reins(self._services.turn_timeout)
+        opening = Open(self._id, self._start_turn(reins), reins)
+        session = self._services.sessions[self._record.session]
+        self._once_safe_to_run(partial(session.tell_nowait, opening))
+
+    def _enqueue(self) -> None:
         try:
-            self._services.sessions[self._record.session].tell_nowait(Enqueue(self._id, fresh))
+            self._services.sessions[self._record.session].tell_nowait(Enqueue(self._id))
         except MailboxFull:
             self._settle(mail.Outcome(TaskState.REJECTED, agent_message(QUEUE_FULL)))
 
@@ -252,17 +263,21 @@ class TaskActor(Actor[mail.TaskMail]):
     async def _begin(self, request: mail.Begin) -> None:
         if not self._loaded:
             await self._load()
-        if self._state is not TaskState.SUBMITTED:
-            return
-        self._reins = request.reins
+        if self._state is TaskState.SUBMITTED:
+            brief = self._start_turn(request.reins)
+            self._once_safe_to_run(partial(self.defer(request).resolve, brief))
+
+    def _start_turn(self, reins: mail.Reins) -> mail.Brief:
+        self._reins = reins
         self._move(TaskState.WORKING)
         reply = self._snapshot().text if self._contents.artifact_ids else ""
-        brief = mail.Brief(self._contents.history[-1], self._record.metadata, reply)
+        return mail.Brief(self._contents.history[-1], self._record.metadata, reply)
+
+    def _once_safe_to_run(self, run: Callable[[], None]) -> None:
         if self._outbox.private:
-            self.defer(request).resolve(brief)
-        else:
-            # Stored as queued, it would run again after a crash, side effects and all.
-            self._outbox.answer(self.defer(request), brief)
+            run()
+        else:  # Stored as queued, it would run again after a crash, side effects and all.
+            self._outbox.once_stored(run)
 
     def _add_artifact(self, update: ArtifactUpdate, reins: mail.Reins) -> None:
         if update is reins.sole_chunk:

@@ -1,5 +1,6 @@
 """The mail of a task actor."""
 
+import math
 from collections.abc import Sequence
 
 import trio
@@ -77,8 +78,8 @@ class Reins:
 
     __slots__ = ("outcome", "scope", "sole_chunk")
 
-    def __init__(self) -> None:
-        self.scope = trio.CancelScope()
+    def __init__(self, timeout: float) -> None:
+        self.scope = trio.CancelScope(relative_deadline=timeout or math.inf)
         self.outcome: Outcome | None = None
         self.sole_chunk: ArtifactUpdate | None = None
         """Set when a turn ends whose whole reply was this one chunk."""

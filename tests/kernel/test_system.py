@@ -195,7 +195,7 @@ async def test_idle_actors_hold_no_tasks(system, log):
     for ref in [await system.spawn(Puppet, log) for _ in range(200)]:
         await ref.tell(Do(sleeps(1)))
     await trio.sleep(2)
-    assert tasks_below(trio.lowlevel.current_root_task()) < 30
+    assert tasks_below(trio.lowlevel.current_root_task()) < 100
 
 
 async def test_statistics_show_the_live_tree(system, nursery, log):

@@ -118,8 +118,13 @@ class _Exchange:
             "client": wire.client,
             "server": wire.server,
         }
-        self._parser: RequestParser | None = parser  # dropped at the end of the request
-        self._body = self._parse_body(parser)  # None once the app has had it
+        self._parser: RequestParser | None = None  # kept only until the end of the request
+        self._body: bytes | None  # None once the app has had it
+        if (whole := parser.take_whole_body()) is not None:
+            self._body, wire.unread = whole
+        else:
+            self._parser = parser
+            self._body = self._parse_body(parser)
         self._receiving = False
         self._abandoned = False  # the app has been told that the client left
         self._refusal: Refusal | None = None

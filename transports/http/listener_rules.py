@@ -79,6 +79,16 @@ class RequestParser(h11.Connection):
             self._admit(event)
         return event
 
+    def take_whole_body(self) -> tuple[bytes, bytes] | None:
+        """The body and what follows it, if it has a length and came with the head.
+
+        h11 has checked that length. Its events for such a body would cost as much as the head.
+        """
+        if self._length is None:
+            return None
+        buffered, length = self.trailing_data[0], int(self._length)
+        return (buffered[:length], buffered[length:]) if len(buffered) >= length else None
+
     def _admit(self, request: h11.Request) -> None:
         if not request.http_version.startswith(b"1."):
             raise Refusal(505, "This connection speaks HTTP/1.1 (see server.http2).")
@@ -88,6 +98,7 @@ class RequestParser(h11.Connection):
         if b"transfer-encoding" in fields and b"content-length" in fields:
             # A proxy in front of us might believe the other one.
             raise Refusal(400, "Bad HTTP request: both Transfer-Encoding and Content-Length.")
+        self._length = None if b"transfer-encoding" in fields else fields.get(b"content-length", 0)
         self.keep_alive = (
             request.http_version != b"1.0"
             and b"close" not in fields.get(b"connection", b"").lower()
