@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class ModelInfo(Struct, frozen=True):
@@ -60,13 +61,20 @@ class Prompt(Struct, frozen=True):
     max_tokens: int | None = None
 
 
-class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
+class Usage(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     """The share of `input_tokens` that the provider's cache served."""
     reasoning_tokens: int = 0
     """The share of `output_tokens` that was reasoning."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 class Completion(Struct, frozen=True, gc=False):

@@ -1,0 +1,1 @@
+"""The workspace, and the tools that work in it."""
