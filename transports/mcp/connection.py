@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from .results import progress_line, result_text
 from .settings import McpSettings
 from .stdio import open_stdio
 
-_IDENTITY = types.Implementation(name="tercet", version=version("tercet"))
+_VERSION = next((found.version for found in metadata.distributions(name="tercet")), "unknown")
 _MAX_UNSENT = 1024
 _MAX_UNSHOWN = 256
 _MAX_PAGES = 1000
@@ -157,7 +157,7 @@ async def connect(
             try:
                 async with Client(
                     nullcontext((inbox, outbox)),
-                    client_info=_IDENTITY,
+                    client_info=types.Implementation(name="tercet", version=_VERSION),
                     message_handler=on_message,
                     cache=None,
                     validate_tool_results=False,  # A model can use a result that is off its schema.
