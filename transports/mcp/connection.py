@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import anyio
 import trio
 from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
@@ -22,7 +22,7 @@ from .link import Link
 from .reasons import reason_for
 from .results import progress_line, result_text
 from .settings import McpSettings
-from .stdio import open_stdio
+from .stdio import Send, open_stdio
 
 _VERSION = next((found.version for found in metadata.distributions(name="tercet")), "unknown")
 _MAX_UNSENT = 1024
@@ -112,7 +112,9 @@ class Connection:
             raise ToolError(text or "The tool failed, and gave no reason.")
         return text
 
-    async def _request(self, tool: str, arguments: Arguments, report: Any) -> types.CallToolResult:
+    async def _request(
+        self, tool: str, arguments: Arguments, report: ProgressFnT
+    ) -> types.CallToolResult:
         self._calls += 1
         try:
             with trio.move_on_after(self._settings.call_timeout):
@@ -123,7 +125,7 @@ class Connection:
         except MCPError as error:
             if error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
                 raise ToolError(f"The MCP server answered with an error: {error}") from None
-            failure = f"was lost during the call ({reason_for(error)}). {_UNKNOWN}"
+            failure = f"gave no result ({reason_for(error)}). {_UNKNOWN}"
         except Exception as error:
             failure = f"gave an answer that cannot be used ({reason_for(error)}). {_UNKNOWN}"
         finally:
@@ -144,7 +146,7 @@ async def connect(
     # that has stopped reading cannot hold up the cancellation.
     outbox, unsent = anyio.create_memory_object_stream[SessionMessage](_MAX_UNSENT)
 
-    async def forward(send: Callable[[SessionMessage], Awaitable[None]]) -> None:
+    async def forward(send: Send) -> None:
         async for message in unsent:
             await send(message)
 

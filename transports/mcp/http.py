@@ -58,10 +58,10 @@ class _Transport(httpx2.AsyncHTTPTransport):
         reopening = request.method == "GET"
         try:
             response = await super().handle_async_request(request)
-        except httpx2.TransportError:
+        except httpx2.TransportError as error:
             if reopening:
                 self._link.doubt()
-            raise
+            raise httpx2.TransportError(_network_trouble(error)) from None
         status = response.status_code
         if reopening and status == 404:
             self._link.doubt()
@@ -75,6 +75,13 @@ class _Transport(httpx2.AsyncHTTPTransport):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._link)
         return response
+
+
+def _network_trouble(error: BaseException) -> str:
+    """httpx2's own errors are often empty, and keep the system's words in their context."""
+    while not str(error) and (inner := error.__cause__ or error.__context__):
+        error = inner
+    return f"its connection failed: {str(error) or type(error).__name__}"
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -1,6 +1,5 @@
 """Turning errors, and a server's own words, into text that is safe to show."""
 
-import ssl
 from collections.abc import Iterable
 
 _SHORTEST_SECRET = 4
@@ -8,17 +7,10 @@ _SHORTEST_SECRET = 4
 
 def reason_for(error: BaseException) -> str:
     """The words of the innermost cause: the libraries' wrappers say only that something failed."""
-    while True:
-        if isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        elif error.__cause__ is not None:
-            error = error.__cause__
-        else:
-            break
-    if isinstance(error, ConnectionRefusedError):
-        return "nothing is listening at its URL"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message})"
+    if isinstance(error, BaseExceptionGroup):
+        return reason_for(error.exceptions[0])
+    if error.__cause__ is not None:
+        return reason_for(error.__cause__)
     return str(error) or type(error).__name__
 
 
