@@ -1,7 +1,9 @@
 """The actor kernel, and the types that agents are written with."""
 
-from .content import Artifact, DataPart, FilePart, Message, Part, TextPart
+from .agent import ToolContext, ToolError, tool
+from .content import Artifact, DataPart, FilePart, Message, Part, TextPart, new_id
 from .errors import (
+    ApprovalNotFound,
     InvalidRequest,
     StoreError,
     TaskNotCancelable,
@@ -48,6 +50,7 @@ __all__ = [
     "ActorStatistics",
     "ActorStopped",
     "Agent",
+    "ApprovalNotFound",
     "Artifact",
     "ArtifactUpdate",
     "AskCycle",
@@ -81,10 +84,14 @@ __all__ = [
     "Terminated",
     "TextPart",
     "Timer",
+    "ToolContext",
+    "ToolError",
     "Turn",
     "Unavailable",
     "UnsupportedContent",
     "WhenIdle",
     "declare",
+    "new_id",
     "open_system",
+    "tool",
 ]

@@ -131,6 +131,8 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False, tag="message"):
     metadata: Metadata | None = None
     reference_task_ids: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
+    request_metadata: Metadata | None = None
+    """Of the request that carried the message."""
 
     @property
     def text(self) -> str:

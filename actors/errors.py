@@ -1,6 +1,10 @@
 """Why the runtime turned a request down. Each message is fit to show to the caller."""
 
+import trio
+
 from .kernel import Refused
+
+_NOT_A_FAILURE = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 
 
 class TaskNotFound(Refused):
@@ -36,3 +40,21 @@ class StoreError(Unavailable):
 
 class SessionBusy(StoreError):
     """Another live process owns the session."""
+
+
+class ApprovalNotFound(Refused):
+    """It was decided already, ran out of time, or its task has ended."""
+
+
+def own_failure(error: BaseException) -> BaseException:
+    """What went wrong in user code, out of any groups. Raises again what is not its own to have.
+
+    That leaves `sys.exit` and asyncio's cancellation, which must not end the whole server.
+    """
+    foreign, own = BaseExceptionGroup("", [error]).split(_NOT_A_FAILURE)
+    if foreign is not None or own is None:
+        raise error
+    cause: BaseException = own
+    while isinstance(cause, BaseExceptionGroup):
+        cause = cause.exceptions[0]
+    return cause

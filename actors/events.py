@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from .activity import Activity, UsageReport
 from .content import Artifact, Message
 from .lifecycle import TaskState
 
@@ -9,10 +10,11 @@ REPLY = "reply"
 """The id and name of the artifact that `Turn.say` writes. It is always a task's first."""
 
 
-class StatusUpdate(Struct, frozen=True, gc=False):
+class StatusUpdate(Struct, frozen=True, omit_defaults=True, gc=False):
     state: TaskState
     at: float
     message: Message | None = None
+    usage: UsageReport | None = None
 
 
 class ArtifactUpdate(Struct, frozen=True, omit_defaults=True, gc=False, tag="artifact"):
@@ -44,4 +46,4 @@ class Task(Struct, frozen=True, gc=False):
         return self.artifacts[0].text if self.artifacts and self.artifacts[0].id == REPLY else ""
 
 
-Event = Task | StatusUpdate | ArtifactUpdate
+Event = Task | StatusUpdate | ArtifactUpdate | Activity

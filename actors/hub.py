@@ -1,23 +1,27 @@
 """The one way in to tasks and sessions. Every transport calls these, and so do embedders."""
 
 import sys
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, get_args
 
+import msgspec
 import trio
 
-from .content import Message, Metadata, new_id
+from .activity import Approval, Decision
+from .approvals import Approvals, Decide, Pending
+from .content import Message, new_id, plain_json
 from .errors import InvalidRequest, TaskNotFound, Unavailable
 from .events import Task
 from .janitor import Janitor
 from .kernel import ActorError, Ref, Request, System
 from .lifecycle import ACTIVE, TaskState
+from .model import ModelNotConfigured
 from .services import Services
 from .sessions.actor import SessionActor
-from .sessions.messages import Quiesce
-from .sessions.traits import Traits, traits_of
-from .storage.records import Owner, TaskListing, TaskQuery
+from .sessions.messages import Configure, Quiesce
+from .sessions.traits import traits_of
+from .storage.records import Owner, SessionKey, SessionOptions, TaskListing, TaskQuery
 from .storage.writer import Flush, Probe, Writer
 from .tasks.actor import TaskActor
 from .tasks.contents import snapshot_of
@@ -50,25 +54,20 @@ class Hub:
             raise Unavailable(_CLOSING)
         await self._services.writer.ask(Probe())
 
-    def traits(self, agent: str) -> Traits:
-        return traits_of(self._services.agents[agent])
-
     def prepare(
         self,
         owner: Owner,
         message: Message,
         context_id: str | None = None,
         task_id: str | None = None,
-        metadata: Metadata | None = None,
     ) -> Submission:
         """Check a message that starts a task or, with `task_id`, answers one."""
         if self._services.closing:
             raise Unavailable(_CLOSING)
-        if context_id and (len(context_id) > MAX_ID_LENGTH or not context_id.isprintable()):
-            raise InvalidRequest(f"A contextId is at most {MAX_ID_LENGTH} printable characters.")
-        self.traits(owner.agent).check(message)
+        _check_ids(owner, context_id or "", task_id or "")
+        traits_of(self._services.agent_of(owner)).check(message)
         return Submission(
-            task_id or new_id(), owner, context_id or None, message, metadata, first=not task_id
+            task_id or new_id(), owner, context_id or None, message, first=not task_id
         )
 
     async def send(self, submission: Submission) -> Task:
@@ -108,6 +107,27 @@ class Hub:
         """Return once the task's turn, and all that it started, has stopped."""
         return await self._tasks[task_id].ask(Cancel(owner), urgent=True)
 
+    async def configure(self, session: SessionKey, changes: Mapping[str, Any]) -> SessionOptions:
+        """Change a session's options, or with no changes read them."""
+        _check_ids(session.owner, session.context_id)
+        try:
+            msgspec.convert(plain_json(dict(changes), "options"), SessionOptions)
+            if unknown := changes.keys() - set(SessionOptions.__struct_fields__):
+                raise InvalidRequest(f"A session has no option {min(unknown)!r}.")
+            if changes.get("model") is not None:
+                self._services.models.get(changes["model"])
+        except (msgspec.ValidationError, ModelNotConfigured) as error:
+            raise InvalidRequest(str(error)) from None
+        return await self._services.sessions[session].ask(Configure(dict(changes)))
+
+    async def approvals(self) -> Sequence[Approval]:
+        return await self._services.approvals.ask(Pending())
+
+    async def decide(self, approval_id: str, decision: Decision) -> Approval:
+        if decision not in get_args(Decision):
+            raise InvalidRequest(f"A decision is one of {', '.join(get_args(Decision))}.")
+        return await self._services.approvals.ask(Decide(approval_id, decision))
+
     async def list(self, query: TaskQuery) -> TaskListing:
         return await self._services.store.list_tasks(query)
 
@@ -138,6 +158,15 @@ class Hub:
         await _ask_all([sessions[key] for key in sessions], Quiesce(interrupt))
 
 
+def _check_ids(owner: Owner, context_id: str, task_id: str = "") -> None:
+    """What is stored under these could otherwise not be read back."""
+    for name, id in ("caller", owner.caller), ("contextId", context_id), ("taskId", task_id):
+        if type(id) is not str or len(id) > MAX_ID_LENGTH or not id.isprintable():
+            raise InvalidRequest(
+                f"A {name} is text of at most {MAX_ID_LENGTH} printable characters."
+            )
+
+
 async def _ask_all(actors: Iterable[Ref[Any]], request: Request[None]) -> None:
     async def ask(actor: Ref[Any]) -> None:
         with suppress(ActorError):
@@ -153,11 +182,18 @@ async def open_hub(system: System, services: Services, patience: float = 5) -> A
     """Start the actors, and pick up what the last process left. The system stops them."""
     linger = services.linger
     services.writer = await system.spawn(Writer, services.store, name="store", capacity=sys.maxsize)
+    services.approvals = await system.spawn(Approvals, name="approvals")
     services.tasks = system.keyed(
         TaskActor, services, name="tasks", idle_timeout=linger, max_idle=256
     )
+    # A session's mail is one letter for each live task, and its handlers never wait.
     services.sessions = system.keyed(
-        SessionActor, services, name="sessions", idle_timeout=linger, max_idle=1024, capacity=4096
+        SessionActor,
+        services,
+        name="sessions",
+        idle_timeout=linger,
+        max_idle=1024,
+        capacity=sys.maxsize,
     )
     await system.spawn(Janitor, services, name="janitor")
     hub = Hub(services)

@@ -9,13 +9,13 @@ import trio
 from msgspec import Struct
 
 from .errors import StoreError
-from .kernel import Actor, ActorError
+from .kernel import Actor, ActorError, Refused
 from .lifecycle import TaskState
 from .services import Services
 from .storage.records import SessionKey, Stale
 from .storage.writer import Delete
 from .tasks.actor import RESTARTED
-from .tasks.messages import Recover
+from .tasks.messages import Cancel, Recover
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,18 @@ class Janitor(Actor[Sweep]):
         services = self._services
         records = await services.store.active_tasks()
         queues: defaultdict[SessionKey, list[str]] = defaultdict(list)
+        active = {record.id for record in records}
         for record in sorted(records, key=lambda r: r.status.state is not TaskState.WORKING):
-            if record.id not in services.tasks and record.session.owner.agent in services.agents:
-                queues[record.session].append(record.id)
+            owner = record.session.owner
+            if record.parent is None:
+                if record.id not in services.tasks and owner.agent in services.agents:
+                    queues[record.session].append(record.id)
+            elif (
+                record.parent.task_id not in active and record.parent.task_id not in services.tasks
+            ):
+                # A subagent is woken by its parent's turn, and this one's will never come.
+                with suppress(Refused, ActorError):
+                    await services.tasks[record.id].ask(Cancel(owner))
 
         async def recover_in_order(task_ids: list[str]) -> None:
             for task_id in task_ids:

@@ -128,3 +128,6 @@ class Model(Protocol):
 class Models(Protocol):
     def get(self, name: str | None = None, /) -> Model:
         """The model `PROVIDER/MODEL`, or the default one. Raises `ModelNotConfigured`."""
+
+    def listed(self) -> Sequence[ModelInfo]:
+        """The models that the settings name and that can be called, the default among them."""

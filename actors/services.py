@@ -4,17 +4,21 @@ import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from .approvals import ApprovalMail
 from .clock import Clock
 from .kernel import Keyed, Ref
 from .model import Models
 from .sessions.messages import SessionMail
 from .sessions.traits import Agent
-from .storage.records import SessionKey
+from .storage.records import SUBAGENTS, Owner, SessionKey
 from .storage.store import Store
 from .storage.writer import WriterMail
 from .tasks.messages import TaskMail
 
 _LINGER_SECONDS = 60.0
+
+_SHORTEST_SECRET = 7
+"""Shorter keys are placeholders, such as `ollama`. Hiding those would garble ordinary text."""
 
 
 @dataclass(kw_only=True)
@@ -28,6 +32,7 @@ class Services:
     conversation_ttl: float | None = None
     secrets: Iterable[str] = ()
 
+    approvals: Ref[ApprovalMail] = field(init=False)
     writer: Ref[WriterMail] = field(init=False)
     tasks: Keyed[str, TaskMail] = field(init=False)
     sessions: Keyed[SessionKey, SessionMail] = field(init=False)
@@ -41,10 +46,14 @@ class Services:
         # Nothing with a live actor is reclaimed, so no actor may idle past its time to live.
         self.linger = min(_LINGER_SECONDS, self.task_ttl, self.conversation_ttl or self.task_ttl)
 
+    def agent_of(self, owner: Owner) -> Agent:
+        return self.agents[owner.agent.removesuffix(SUBAGENTS)]
+
     def name_feed(self) -> str:
         return f"{self.store.epoch}.{next(self._feeds)}"
 
     def redact(self, text: str) -> str:
         for secret in self.secrets:
-            text = text.replace(secret, "[hidden]")
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[hidden]")
         return text

@@ -1,4 +1,4 @@
-"""Finds the agent that `MODULE:FUNCTION` or `FILE.py:FUNCTION` names."""
+"""Finds the agent or tool that `MODULE:FUNCTION` or `FILE.py:FUNCTION` names."""
 
 import importlib
 import importlib.util
@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tercet.actors.agent.tool import Tool, tool
 from tercet.runtime.settings_schema import SettingsError, nearest
 
 
@@ -20,29 +21,42 @@ def load_agent(spec: str) -> Callable[..., Awaitable[Any]]:
     A `spec` that leads to no async function raises `SettingsError`. What the user's module raises
     passes through, with the traceback that its author needs.
     """
-    source, _, name = spec.rpartition(":")
-    if not _is_dotted_name(name) or not (source.endswith(".py") or _is_dotted_name(source)):
-        raise _refusal(spec, "write it as MODULE:FUNCTION or FILE.py:FUNCTION")
-    module = _import_file(spec, source) if source.endswith(".py") else _import_module(spec, source)
-
-    agent: Any = module
-    for part in name.split("."):
-        if not hasattr(agent, part):
-            agents = [other for other in dir(agent) if _is_async(getattr(agent, other, None))]
-            hint = _suggest(part, agents, cutoff=0)
-            raise _refusal(spec, f"{getattr(module, '__file__', source)} has no `{name}`{hint}")
-        agent = getattr(agent, part)
-
+    name = spec.rpartition(":")[2]
+    agent = _find(spec, _is_async)
     if inspect.isasyncgenfunction(agent):
         raise _refusal(spec, f"`{name}` yields; an agent replies with `await turn.say(text)`")
     if not _is_async(agent):
-        raise _refusal(spec, f"`{name}` is not an async function; write `async def {part}(turn)`")
+        raise _refusal(spec, f"`{name}` is not an async function; write `async def {name}(turn)`")
     try:
         inspect.signature(agent, follow_wrapped=False).bind("turn")
     except TypeError:
         raise _refusal(spec, f"`{name}` must take one argument, the turn") from None
     checked: Callable[..., Awaitable[Any]] = agent
     return checked
+
+
+def load_tool(spec: str) -> Tool:
+    """Import a `Tool`, or a typed function to make one of."""
+    found = _find(spec, lambda other: isinstance(other, Tool) or inspect.isfunction(other))
+    try:
+        return found if isinstance(found, Tool) else tool(found)
+    except (TypeError, ValueError, NameError, AttributeError) as error:
+        raise _refusal(spec, f"it cannot be a tool: {error}") from None
+
+
+def _find(spec: str, is_candidate: Callable[[Any], bool]) -> Any:
+    source, _, name = spec.rpartition(":")
+    if not _is_dotted_name(name) or not (source.endswith(".py") or _is_dotted_name(source)):
+        raise _refusal(spec, "write it as MODULE:FUNCTION or FILE.py:FUNCTION")
+    module = _import_file(spec, source) if source.endswith(".py") else _import_module(spec, source)
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            others = [other for other in dir(found) if is_candidate(getattr(found, other, None))]
+            hint = _suggest(part, others, cutoff=0)
+            raise _refusal(spec, f"{getattr(module, '__file__', source)} has no `{name}`{hint}")
+        found = getattr(found, part)
+    return found
 
 
 def anchor_agent(spec: str, folder: Path) -> str:
@@ -113,4 +127,4 @@ def _suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
 
 
 def _refusal(spec: str, problem: str) -> SettingsError:
-    return SettingsError(f"agent {spec!r}: {problem}")
+    return SettingsError(f"cannot load {spec!r}: {problem}")

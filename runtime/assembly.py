@@ -1,16 +1,15 @@
 """Builds a runtime from its settings."""
 
-import logging
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
-from tercet.actors.agent import echo, llm_agent
 from tercet.actors.clock import Clock
 from tercet.actors.hub import Hub, open_hub
 from tercet.actors.kernel import open_system
-from tercet.actors.model import ModelNotConfigured, Models
+from tercet.actors.model import Models
 from tercet.actors.services import Services
 from tercet.actors.sessions.traits import Agent
 from tercet.actors.storage.memory import MemoryStore
@@ -24,12 +23,10 @@ from tercet.transports.http.exchange import Exchange
 from tercet.transports.http.router import Router
 from tercet.transports.models import open_models, resolve_providers
 
-from .agent_loader import load_agent
+from .agents import Chosen, ToolLike, open_agent
 from .runtime import DEFAULT_AGENT, Runtime
 from .settings import Settings
 from .sqlite import open_sqlite_store
-
-log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -37,28 +34,32 @@ async def open_runtime(
     settings: Settings | None = None,
     *,
     agent: Agent | None = None,
+    tools: Sequence[ToolLike] = (),
+    protected: Sequence[Path] = (),
     models: Models | None = None,
     store: Store | None = None,
     clock: Clock | None = None,
 ) -> AsyncIterator[Runtime]:
     """Run Tercet for the length of the block. It binds no port and handles no signal.
 
-    `agent`, `models` and `store` take the place of what the settings name. On the way out,
-    running turns get `settings.shutdown_timeout` seconds, or none if the block raised.
+    `agent`, `models` and `store` take the place of what the settings name. `tools` are added to the
+    built-in agent's, whose file tools keep out of `protected`. On the way out, running turns get
+    `settings.shutdown_timeout` seconds, or none if the block raised.
     """
     settings = settings or Settings()
-    mode = settings.mode if agent is None and settings.agent is None else "custom"
     operator_token = settings.server.operator_token or secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
         if models is None:
             providers = resolve_providers(settings.providers, os.environ)
             models = await stack.enter_async_context(open_models(providers, settings.model))
-        agent = agent or _choose_agent(settings, models)
+        chosen = await stack.enter_async_context(
+            open_agent(settings, models, agent, tools, protected)
+        )
         if store is None and settings.store == "sqlite" and settings.state_dir is not None:
             store = await stack.enter_async_context(open_sqlite_store(settings.state_dir))
         services = Services(
             store=store or MemoryStore(),
-            agents={DEFAULT_AGENT: agent},
+            agents={DEFAULT_AGENT: chosen.agent},
             models=models,
             clock=clock or Clock(),
             turn_timeout=settings.turn_timeout,
@@ -68,39 +69,24 @@ async def open_runtime(
         )
         system = await stack.enter_async_context(open_system(stop_timeout=1))
         hub = await stack.enter_async_context(open_hub(system, services, settings.shutdown_timeout))
-        yield Runtime(system, hub, _build_app(settings, mode, hub, operator_token), operator_token)
+        yield Runtime(
+            system, hub, _build_app(settings, chosen, hub, operator_token), operator_token
+        )
 
 
-def _choose_agent(settings: Settings, models: Models) -> Agent:
-    if settings.agent is not None:
-        return load_agent(settings.agent)
-    if settings.mode == "echo":
-        return echo
-    try:
-        model = models.get().info
-    except ModelNotConfigured as error:
-        log.warning("every task will fail until a model is set up", extra={"reason": str(error)})
-        model = None
-    return llm_agent(
-        model=model,
-        system_prompt=settings.system_prompt,
-        reasoning_effort=settings.reasoning_effort,
-        max_history=settings.max_history,
-    )
-
-
-def _build_app(settings: Settings, mode: str, hub: Hub, operator_token: str) -> App:
+def _build_app(settings: Settings, chosen: Chosen, hub: Hub, operator_token: str) -> App:
     server = settings.server
     access = Access(server, operator_token)
-    accepts = hub.traits(DEFAULT_AGENT).accepts
-    card = Card(settings.card, server.public_url, accepts, needs_token=access.needs_token)
+    card = Card(
+        settings.card, server.public_url, chosen.input_modes, needs_token=access.needs_token
+    )
 
     def describe(exchange: Exchange) -> dict[str, object]:
         url = card.url_for(exchange)
         host, port = exchange.scope.get("server") or (server.host, server.port)
         return {
-            "mode": mode,
-            "model": None if mode == "echo" else settings.model,
+            "mode": chosen.mode,
+            "model": None if chosen.mode == "echo" else settings.model,
             "listen": f"{host}:{port}",
             "publicUrl": url.rstrip("/"),
             "rpcUrl": url,
@@ -109,6 +95,7 @@ def _build_app(settings: Settings, mode: str, hub: Hub, operator_token: str) -> 
             "auth": "bearer" if access.needs_token else "none",
             "turnTimeoutMs": round(settings.turn_timeout * 1000),
             "taskTtlMs": round(settings.task_ttl * 1000),
+            **chosen.describe(),
             "card": card.document(url),
         }
 

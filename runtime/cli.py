@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
+
+def _comma_separated(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
 # The key that each flag sets, with its click options. The settings check the values.
 _FLAGS: dict[tuple[str, ...], dict[str, Any]] = {
     ("mode",): {"metavar": "agent|llm|echo", "help": "The built-in agent to run."},
@@ -19,6 +24,12 @@ _FLAGS: dict[tuple[str, ...], dict[str, Any]] = {
         "help": "Run your own agent instead. FILE.py:FUNCTION works too.",
     },
     ("model",): {"metavar": "PROVIDER/MODEL", "help": "The model to use."},
+    ("tools",): {
+        "metavar": "SET,SET",
+        "type": _comma_separated,
+        "help": "Of read, write, shell, plan and team; or all (plan,team).",
+    },
+    ("workspace",): {"metavar": "DIR", "help": "The folder that tools work in (this one)."},
     ("state_dir",): {"metavar": "DIR", "help": "Where tasks and conversations are kept."},
     ("store",): {"metavar": "sqlite|memory", "help": "With memory, nothing outlives the process."},
     ("server", "host"): {"metavar": "ADDRESS", "help": "Where to listen (127.0.0.1)."},
@@ -70,7 +81,7 @@ def main() -> None:
 )
 def serve(echo_without_model: bool, **options: Any) -> None:
     """Serve an agent over A2A."""
-    settings, _ = _load(options)
+    settings, files = _load(options)
 
     import logging
 
@@ -81,7 +92,7 @@ def serve(echo_without_model: bool, **options: Any) -> None:
 
     configure_logging(settings.log_level, settings.secrets())
     try:
-        run_server(settings, echo_without_model=echo_without_model)
+        run_server(settings, files, echo_without_model=echo_without_model)
     except SettingsError as error:
         raise _BadSettings(str(error)) from None
     except StartupError as error:

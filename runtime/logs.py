@@ -17,7 +17,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 _BLANK = "***"
-_CHATTY = ("httpx2", "httpcore2", "hypercorn", "hpack")
+_CHATTY = ("mcp", "client", "httpx2", "httpcore2", "hypercorn", "hpack")
 _OWN_FIELDS = {"event", "level", "logger", "timestamp", "exception", "stack"}
 _TRACES = ("exception", "stack")
 _MAX_DEPTH = 8

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
+from tercet.actors.activity import Approval, Decision
 from tercet.actors.content import Content, Message, Metadata, as_parts, new_id, plain_json
 from tercet.actors.events import Task
 from tercet.actors.hub import Hub
 from tercet.actors.kernel import System
 from tercet.actors.lifecycle import TaskState
-from tercet.actors.storage.records import Owner, TaskQuery
+from tercet.actors.sessions.turn import OptionChanges
+from tercet.actors.storage.records import Owner, SessionKey, SessionOptions, TaskQuery
 from tercet.actors.tasks.contents import snapshot_of
 from tercet.actors.tasks.messages import Submission
 from tercet.actors.tasks.subscription import Subscription
@@ -82,6 +84,23 @@ class Runtime:
             owner=owner, context_id=context_id, state=state, limit=limit, journals=True
         )
         return [snapshot_of(stored) for stored in (await self._hub.list(query)).tasks]
+
+    async def configure(
+        self, context_id: str, *, caller: str = DEFAULT_CALLER, **changes: Unpack[OptionChanges]
+    ) -> SessionOptions:
+        """Set a session's `model`, `reasoning_effort` or `title`, from its next step on.
+
+        Returns them all, so with no changes it reads them.
+        """
+        session = SessionKey(Owner(DEFAULT_AGENT, caller), context_id)
+        return await self._hub.configure(session, changes)
+
+    async def approvals(self) -> Sequence[Approval]:
+        """What waits for a decision, oldest first. Each is also an event of its task."""
+        return await self._hub.approvals()
+
+    async def decide(self, approval_id: str, decision: Decision) -> None:
+        await self._hub.decide(approval_id, decision)
 
     async def drain(self, seconds: float) -> None:
         """Take no more work, and give running turns this long. Leaving the block does it too."""

@@ -7,7 +7,7 @@ import secrets
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -63,17 +63,19 @@ class _Door:
         await self._app(scope, receive, send)
 
 
-def serve(settings: Settings, *, echo_without_model: bool = False) -> None:
-    """Serve until SIGTERM or Ctrl-C."""
+def serve(
+    settings: Settings, files: Sequence[Path] = (), *, echo_without_model: bool = False
+) -> None:
+    """Serve until SIGTERM or Ctrl-C. `files` are where the settings came from."""
     _refuse_open_door(settings.server)
     _allow_many_connections()
     try:
-        trio.run(_serve, settings, echo_without_model)
+        trio.run(_serve, settings, files, echo_without_model)
     except (StoreError, ListenerError) as error:
         raise StartupError(str(error)) from None
 
 
-async def _serve(settings: Settings, echo_without_model: bool) -> None:
+async def _serve(settings: Settings, files: Sequence[Path], echo_without_model: bool) -> None:
     agent = None if settings.agent is None else load_agent(settings.agent)
     if echo_without_model and agent is None:
         settings = await _echo_if_there_is_no_model(settings)
@@ -91,7 +93,9 @@ async def _serve(settings: Settings, echo_without_model: bool) -> None:
         # The port comes first: a runtime starts its queued tasks, and would fail them on leaving.
         door = _Door()
         listener = await stack.enter_async_context(open_listener(door, server))
-        runtime = await stack.enter_async_context(open_runtime(settings, agent=agent, store=store))
+        runtime = await stack.enter_async_context(
+            open_runtime(settings, agent=agent, store=store, protected=files)
+        )
         door.open(runtime.app)
         _settle_the_heap()
         _announce(settings, listener)

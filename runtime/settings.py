@@ -1,6 +1,7 @@
 """Everything that a Tercet process can be told. `docs/settings.md` describes each key."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Meta, Struct, field, to_builtins
 from msgspec.structs import asdict, force_setattr
 
+from tercet.actors.agent.settings import ApprovalSettings, Limits
 from tercet.runtime.settings_checks import HIDDEN, check_providers, check_server
 from tercet.runtime.settings_schema import (
     ANY_NAME,
@@ -21,6 +23,7 @@ from tercet.runtime.settings_schema import (
 )
 from tercet.transports.a2a.settings import CardSettings
 from tercet.transports.http.settings import Seconds, ServerSettings
+from tercet.transports.mcp.settings import McpSettings
 from tercet.transports.models.settings import (
     DEFAULT_MODEL,
     ProviderSettings,
@@ -35,11 +38,15 @@ SECRET_KEYS: tuple[Key, ...] = (
     ("server", "tokens", ANY_NAME),
     ("server", "operator_token"),
     ("providers", ANY_NAME, "api_key"),
+    ("mcp", ANY_NAME, "env", ANY_NAME),
+    ("mcp", ANY_NAME, "headers", ANY_NAME),
 )
 """Never shown, blanked in logs, and writable as `env:NAME` in a file."""
 
-URL_KEYS: tuple[Key, ...] = (("providers", ANY_NAME, "base_url"),)
+URL_KEYS: tuple[Key, ...] = (("providers", ANY_NAME, "base_url"), ("mcp", ANY_NAME, "url"))
 """Shown without the credentials that they may hold."""
+
+_SECRET_NAME = re.compile("auth|cookie|credential|key|pass|secret|token", re.IGNORECASE)
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -51,6 +58,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     reasoning_effort: str | None = None
     system_prompt: str | None = None
     max_history: Annotated[int, Meta(ge=0)] = 100
+
+    tools: tuple[Literal["read", "write", "shell", "plan", "team", "all"], ...] = ("plan", "team")
+    extra_tools: tuple[str, ...] = ()
+    workspace: Path | None = None
+    """None is the current folder."""
 
     state_dir: Path | None = None
     """None keeps state in memory."""
@@ -64,7 +76,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     server: ServerSettings = field(default_factory=ServerSettings)
     card: CardSettings = field(default_factory=CardSettings)
+    limits: Limits = field(default_factory=Limits)
+    approvals: ApprovalSettings = field(default_factory=ApprovalSettings)
     providers: dict[str, ProviderSettings] = {}
+    mcp: dict[str, McpSettings] = {}
 
     def __post_init__(self) -> None:
         # msgspec checks types when it decodes, but not what code passes to a constructor.
@@ -77,10 +92,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def secrets(self) -> frozenset[str]:
         """Every token, key and URL credential, with those that providers take from `os.environ`."""
-        found = set()
+        found: set[str] = set()
 
         def collect(key: Key, text: str) -> str:
-            if matches(key, SECRET_KEYS):
+            if key[0] == "mcp" and matches(key, SECRET_KEYS):
+                # Most of these are plain values, and hiding those would garble ordinary text.
+                if text and _SECRET_NAME.search(str(key[-1])):
+                    found.update(filter(None, (text, text.rpartition(" ")[2])))
+            elif matches(key, SECRET_KEYS):
                 found.add(text)
             elif matches(key, URL_KEYS):
                 url = urlsplit(text)

@@ -128,7 +128,7 @@ def _checked_layer(origin: str, values: Table, folder: Path) -> Layer:
         raise SettingsError(f"{origin}: {error}") from None
 
     def anchor(key: Key, text: str) -> str:
-        if key == ("agent",):
+        if key[0] in ("agent", "extra_tools"):
             return anchor_agent(text, folder)
         return str(folder / os.path.expanduser(text)) if matches(key, _PATH_KEYS) else text
 

@@ -114,7 +114,11 @@ class _Builder:
         kind = _without_none(kind)
         if _is_struct(kind):
             table = msgspec.structs.asdict(value) if isinstance(value, kind) else value
-            return kind(**self.fields(_single(table, Table, key), kind, key))
+            fields = self.fields(_single(table, Table, key), kind, key)
+            try:
+                return kind(**fields)
+            except ValueError as error:  # From the struct's own checks.
+                raise BadSetting(key, str(error)) from None
         if get_origin(kind) is dict:
             items = _single(value, Table, key).items()
             return {

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
+import msgspec
+
+from tercet.actors.activity import Approval, Decision
+from tercet.actors.errors import ApprovalNotFound
 from tercet.actors.hub import Hub
 from tercet.actors.lifecycle import TERMINAL, TaskState
 from tercet.actors.storage.records import TaskQuery, TaskRecord
@@ -29,6 +33,8 @@ class Admin:
             ("GET", "/readyz"): self._readiness,
             ("GET", "/admin/status"): self._status,
             ("GET", "/admin/tasks"): self._tasks,
+            ("GET", "/admin/approvals"): self._approvals,
+            ("POST", "/admin/approvals/*"): self._decide,
         }
 
     async def _health(self, exchange: Exchange) -> None:
@@ -58,6 +64,31 @@ class Admin:
         rows = [_summary(task.record) for task in listing.tasks]
         await exchange.respond_json({"tasks": rows, "total": listing.total}, headers=_UNCACHED)
 
+    async def _approvals(self, exchange: Exchange) -> None:
+        self._access.check_operator(exchange)
+        approvals = [_described(approval) for approval in await self._hub.approvals()]
+        await exchange.respond_json({"approvals": approvals}, headers=_UNCACHED)
+
+    async def _decide(self, exchange: Exchange) -> None:
+        self._access.check_operator(exchange)
+        try:
+            decision = msgspec.json.decode(await exchange.body(4096), type=_Verdict).decision
+            approval = await self._hub.decide(exchange.path.rpartition("/")[2], decision)
+        except (ValueError, RecursionError):
+            raise HttpError(400, 'Send {"decision": "allow"}, "always" or "reject".') from None
+        except ApprovalNotFound as error:
+            raise HttpError(404, str(error)) from None
+        await exchange.respond_json({"id": approval.id, "decision": decision})
+
+
+class _Verdict(msgspec.Struct):
+    decision: Decision
+
+
+def _described(approval: Approval) -> dict[str, object]:
+    expires_at = None if approval.expires_at is None else format_time(approval.expires_at)
+    return {**msgspec.to_builtins(approval), "expiresAt": expires_at}
+
 
 def _summary(record: TaskRecord) -> dict[str, object]:
     return {
@@ -69,4 +100,5 @@ def _summary(record: TaskRecord) -> dict[str, object]:
         "updatedAt": format_time(record.status.at),
         "artifacts": record.artifact_count,
         "history": record.message_count,
+        "parentId": None if record.parent is None else record.parent.task_id,
     }

@@ -2,25 +2,13 @@
 
 from collections.abc import Sequence
 
+from ..activity import Notice, UsageReport
 from ..content import Message
-from ..model import (
-    Completion,
-    ContextOverflow,
-    Model,
-    ModelEvent,
-    ModelInfo,
-    Prompt,
-    Retrying,
-    TextDelta,
-)
+from ..model import ContextOverflow, ModelInfo, Prompt
 from ..sessions.traits import Agent, declare
 from ..sessions.turn import Turn
-from .prompting import Unreadable, readable_types, to_chat
-
-_CUT_OFF = {
-    "length": "The reply is incomplete: the model reached its output limit.",
-    "content_filter": "The reply is incomplete: the provider's content filter stopped it.",
-}
+from .asking import Speech, session_model
+from .prompting import CUT_OFF, readable_types, to_chat, why_unreadable, without_images
 
 
 def llm_agent(
@@ -32,27 +20,30 @@ def llm_agent(
 ) -> Agent:
     """`model` describes the default model, and decides whether images are accepted."""
 
-    @declare(accepts=readable_types(model), links=False)
+    @declare(accepts=readable_types(model), links=False, resumable=True)
     async def llm(turn: Turn) -> None:
-        model = turn.models.get()
-        try:
-            question = to_chat(turn.message, model.info, strict=True)
-        except Unreadable as error:
-            await turn.reject(str(error))
+        model, effort = session_model(turn, reasoning_effort)
+        if problem := why_unreadable(turn.message, model.info):
+            await turn.refuse_content(problem)
         history = _latest(turn.history, max_history)
         while True:
-            earlier = [to_chat(message, model.info, strict=False) for message in history]
-            prompt = Prompt([*earlier, question], system_prompt or "", (), reasoning_effort)
+            messages = [to_chat(message) for message in (*history, turn.message)]
+            if not model.info.images:
+                messages = [without_images(message) for message in messages]
             try:
-                completion = await _stream(turn, model, prompt)
+                prompt = Prompt(messages, system_prompt or "", (), effort)
+                completion = await Speech(turn).complete(model, prompt)
                 break
             except ContextOverflow:
                 if not history:
                     raise
                 history = _latest(history, len(history) // 2)
-                await turn.status(f"Only the last {len(history)} messages fit the model's context.")
-        if completion.finish_reason in _CUT_OFF:
-            await turn.fail(_CUT_OFF[completion.finish_reason])
+                await turn.emit(Notice(f"Only the last {len(history)} messages fit the model."))
+        if (usage := completion.usage) is not None:
+            await turn.emit(UsageReport(usage, usage.tokens, model.info.context_window))
+        if completion.finish_reason in CUT_OFF:
+            reason, code = CUT_OFF[completion.finish_reason]
+            await turn.fail(reason, code=code)
         if not completion.message.text:
             await turn.fail("The model gave no text.")
 
@@ -65,18 +56,3 @@ def _latest(history: Sequence[Message], count: int) -> Sequence[Message]:
     while start < len(history) and history[start].role != "user":
         start += 1
     return history[start:]
-
-
-async def _stream(turn: Turn, model: Model, prompt: Prompt) -> Completion:
-    said = False
-
-    async def relay(event: ModelEvent) -> None:
-        nonlocal said
-        if isinstance(event, TextDelta):
-            said = True
-            await turn.say(event.text)
-        elif isinstance(event, Retrying) and said:
-            said = False
-            await turn.restate()
-
-    return await model.complete(prompt, relay)

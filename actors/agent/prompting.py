@@ -18,50 +18,80 @@ TEXT_TYPES = (
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-class Unreadable(ValueError):
-    """A part that the model cannot be shown."""
+_IMAGE_TOKENS = 1000
+
+CUT_OFF = {
+    "length": ("The reply is incomplete: the model reached its output limit.", "max_tokens"),
+    "content_filter": ("The reply is incomplete: the provider's filter stopped it.", "refusal"),
+}
+"""By finish reason: what to fail the task with, and the code for it."""
 
 
 def readable_types(model: ModelInfo | None) -> tuple[str, ...]:
     return TEXT_TYPES + IMAGE_TYPES if model is not None and model.images else TEXT_TYPES
 
 
-def to_chat(message: Message, model: ModelInfo, *, strict: bool) -> ChatMessage:
-    """Unless `strict`, an unreadable part becomes a note: history may stem from another model."""
-    texts: list[str] = []
-    images: list[Image] = []
-    for part in message.parts:
-        try:
-            shown = _show(part, model)
-        except Unreadable as error:
-            if strict:
-                raise
-            shown = f"[{error}]"
-        if isinstance(shown, Image):
-            images.append(shown)
-        else:
-            texts.append(shown)
-    text = "\n".join(texts)
-    return UserMessage(text, tuple(images)) if message.role == "user" else AssistantMessage(text)
+def why_unreadable(message: Message, model: ModelInfo) -> str | None:
+    """What keeps the model from being shown all of this message, if anything does."""
+    for index, part in enumerate(message.parts):
+        if isinstance(part, FilePart) and part.content is not None:
+            if (media_type := media_type_of(part)) not in IMAGE_TYPES:
+                if _decoded(part.content) is None:
+                    return f"message.parts[{index}] is {media_type!r}, but not UTF-8 text."
+            elif not model.images:
+                return f"message.parts[{index}] is {media_type!r}, and {model.name} sees no images."
+    return None
 
 
-def _show(part: Part, model: ModelInfo) -> str | Image:
+def to_chat(message: Message) -> ChatMessage:
+    shown = [_show(part) for part in message.parts]
+    text = "\n".join([item for item in shown if isinstance(item, str)])
+    if message.role == "agent":
+        return AssistantMessage(text)
+    return UserMessage(text, tuple(item for item in shown if isinstance(item, Image)))
+
+
+def without_images(message: ChatMessage) -> ChatMessage:
+    """For history that another model saw."""
+    if isinstance(message, UserMessage) and message.images:
+        return UserMessage(f"{message.text}\n[An image was here, which this model cannot see.]")
+    return message
+
+
+def tokens_in(message: ChatMessage) -> int:
+    """An estimate. Counting bytes and not characters keeps it near for Chinese too."""
+    text, images = message.text, 0
+    if isinstance(message, AssistantMessage):
+        text += message.reasoning + "".join([c.name + c.arguments for c in message.tool_calls])
+    elif isinstance(message, UserMessage):
+        images = len(message.images)
+    return 4 + len(text.encode()) // 4 + images * _IMAGE_TOKENS
+
+
+def abridge(text: str, limit: int) -> str:
+    """The text, without its middle if it is longer than `limit`."""
+    if len(text) <= limit:
+        return text
+    head, tail = text[: limit - limit // 5], text[len(text) - limit // 5 :]
+    return f"{head}\n[{len(text) - limit} characters are left out here.]\n{tail}"
+
+
+def _show(part: Part) -> str | Image:
     if isinstance(part, DataPart):
         return msgspec.json.encode(part.data).decode()
     if not isinstance(part, FilePart):
         return part.text
-    name, media_type = part.name or "unnamed", media_type_of(part)
+    name, media_type = escape(part.name or "unnamed"), media_type_of(part)
     if part.content is None:
-        return f"<link name={_quoted(name)} uri={_quoted(part.url or '')}/>"
+        return f'<link name="{name}" uri="{escape(part.url or "")}"/>'
     if media_type in IMAGE_TYPES:
-        if not model.images:
-            raise Unreadable(f"The file {name!r} is an image, which {model.name} cannot see.")
         return Image(part.content, media_type)
+    text = _decoded(part.content)
+    return f'<file name="{name}">\n{"[Not text.]" if text is None else text}\n</file>'
+
+
+def _decoded(content: bytes) -> str | None:
     try:
-        return f"<file name={_quoted(name)}>\n{part.content.decode('utf-8-sig')}\n</file>"
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Unreadable(f"The file {name!r} is not UTF-8 text.") from None
-
-
-def _quoted(attribute: str) -> str:
-    return f'"{escape(attribute)}"'
+        return None

@@ -9,24 +9,43 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import trio
+from msgspec.structs import replace
+
 from ..content import agent_message
-from ..errors import StoreError
+from ..errors import StoreError, TaskNotFound, own_failure
 from ..kernel import Actor, ActorError, Ref, Refused, Reply, WhenIdle
 from ..lifecycle import TaskState
 from ..model import ModelError
-from ..storage.records import Answered, Asked, SessionKey, StoredSession
-from ..storage.writer import Flush
+from ..storage.records import Answered, Asked, SessionKey, SessionOptions, StoredSession, Write
+from ..storage.writer import Claim, Commit, Flush
 from ..tasks.messages import Begin, Brief, Finish, Outcome, Recover, Reins, TaskMail, TurnDown
 from .conversation import Conversation
-from .messages import MAX_QUEUED, QUEUE_FULL, Enqueue, Open, Quiesce, SessionMail, Withdraw
-from .turn import Turn, TurnOver
+from .messages import (
+    Configure,
+    Enqueue,
+    Open,
+    Quiesce,
+    SessionMail,
+    Withdraw,
+)
+from .traits import traits_of
+from .turn import Turn
+from .voice import TurnOver
 
 if TYPE_CHECKING:
     from ..services import Services
 
 log = logging.getLogger(__name__)
 
+MAX_QUEUED = 1000
+
+_LINGER_BYTES = 8 * 1024 * 1024
+"""A conversation whose messages hold more than this is not kept in memory between turns."""
+
+_RETRY_SECONDS = 0.5
 _COMPLETED = Outcome(TaskState.COMPLETED)
+_FROM_OUTSIDE = (TaskState.CANCELED, TaskState.WORKING)
 _NOTHING_STORED = StoredSession()
 _MAX_REASON = 2000
 
@@ -48,8 +67,9 @@ class SessionActor(Actor[SessionMail]):
                 self._conversation = Conversation(_NOTHING_STORED)
                 self._working, self._current = True, (message.task_id, message.reins)
                 self.start_job(self._run_queue, message)
-            case Enqueue(task_id) if len(self._queue) >= MAX_QUEUED:
-                self._notify(task_id, TurnDown(QUEUE_FULL))
+            case Enqueue(task_id, new=True) if len(self._queue) >= MAX_QUEUED:
+                reason = f"This context already has {MAX_QUEUED} tasks waiting. Try again later."
+                self._notify(task_id, TurnDown(reason))
             case Enqueue(task_id):
                 self._queue[task_id] = None
                 self._continued = True
@@ -58,14 +78,24 @@ class SessionActor(Actor[SessionMail]):
                     self.start_job(self._run_queue, None)
             case Withdraw(task_id):
                 self._queue.pop(task_id, None)
+            case Configure():
+                self._continued |= message.keep
+                self.start_job(self._configure, message, self.defer(message))
             case Quiesce(interrupt) if self._working:
                 self._quiescing.append(self.defer(message))
                 if interrupt and self._current is not None:
-                    self._current[1].end(self._failure("The server stopped during this task."))
+                    self._current[1].end(self._interruption())
+
+    def _interruption(self) -> Outcome:
+        services = self._services
+        if services.store.durable and traits_of(services.agent_of(self._key.owner)).resumable:
+            return Outcome(TaskState.WORKING)
+        return self._failure("The server stopped during this task.")
 
     def when_idle(self) -> WhenIdle:
         # Most contexts that the server names are never heard of again.
-        return "linger" if self._continued else "retire"
+        heavy = self._conversation is not None and self._conversation.bytes > _LINGER_BYTES
+        return "linger" if self._continued and not heavy else "retire"
 
     def on_crash(self, error: BaseException) -> None:
         running = [self._current[0]] if self._current else []
@@ -91,52 +121,84 @@ class SessionActor(Actor[SessionMail]):
         self._current = task_id, reins
         task = self._services.tasks[task_id]
         try:
-            if (brief := brief or await task.ask(Begin(reins))) is not None:
-                await task.ask(await self._run_turn(task_id, task, brief, reins))
+            brief = brief or await task.ask(Begin(reins))
+        except TaskNotFound:
+            return  # It crashed before anyone had heard of it.
+        except (ActorError, StoreError):
+            # The store is ailing. The task keeps its place, or the order would be lost.
+            self._queue[task_id] = None
+            self._queue.move_to_end(task_id, last=False)
+            return await trio.sleep(_RETRY_SECONDS)
+        try:
+            if brief is not None:
+                await task.ask(await self._run_turn(task, brief, reins))
         except (ActorError, Refused):
             # The task mends itself, but the log here may now be ahead of the store's.
             self._conversation = None
 
-    async def _run_turn(
-        self, task_id: str, task: Ref[TaskMail], brief: Brief, reins: Reins
-    ) -> Finish:
+    async def _load(self) -> Conversation:
+        await self._services.writer.ask(Flush())
+        stored = await self._services.store.load_session(self._key)
+        # Another job may have loaded it meanwhile, and changed it since.
+        self._conversation = self._conversation or Conversation(stored)
+        return self._conversation
+
+    async def _configure(self, request: Configure, reply: Reply[SessionOptions]) -> None:
         services = self._services
-        if self._conversation is None:
-            try:
-                await services.writer.ask(Flush())
-                self._conversation = Conversation(await services.store.load_session(self._key))
-            except StoreError as error:
-                return Finish(
-                    self._failure(f"The conversation could not be read. {error}"), (), None
+        try:
+            conversation = self._conversation or await self._load()
+            if request.changes != {}:
+                epoch = await services.writer.ask(Claim(self._key))
+                options = conversation.options = replace(
+                    conversation.options, **request.changes or {}
                 )
-        conversation = self._conversation
-        conversation.append(Asked(task_id, brief.message))
-        turn = Turn(self._key, conversation, task_id, task, brief, reins, services.models)
-        outcome = await self._call_agent(turn, reins)
+                now = services.clock.now()
+                write = Write(epoch, self._key, now, keep_session=request.keep, options=options)
+                await services.writer.ask(Commit(write))
+            reply.resolve(conversation.options)
+        except (StoreError, ActorError) as error:
+            reply.fail(error)
+
+    async def _run_turn(self, task: Ref[TaskMail], brief: Brief, reins: Reins) -> Finish:
+        try:
+            conversation = self._conversation or await self._load()
+        except StoreError as error:
+            return Finish(self._failure(f"The conversation could not be read. {error}"))
+        task_id = brief.record.id
+        logged = len(conversation.unanswered(task_id)) if brief.resumed else 0
+        if not logged:
+            conversation.append(Asked(task_id, brief.messages[0]))
+        reins.steering[:0] = brief.messages[logged or 1 :]
+        turn = Turn(self._services, conversation, task, brief, reins)
+        outcome = reins.outcome = await self._call_agent(turn, reins)
         try:
             state = conversation.take_changed_state()
         except (TypeError, ValueError, RecursionError) as error:
             state, outcome = None, self._failure(f"turn.state could not be stored: {error}")
-        conversation.append(Answered(task_id, outcome.state, turn._close(outcome)))
-        return Finish(outcome, conversation.take_unsaved(), state)
+        said = turn._close(outcome)
+        if outcome.state is TaskState.WORKING:
+            return Finish(outcome, turn._take_changes())  # It starts again from the same state.
+        turn.take_steering()  # Too late for this turn, but the next one shall know.
+        conversation.append(Answered(task_id, outcome.state, said))
+        return Finish(outcome, turn._take_changes(state))
 
     async def _call_agent(self, turn: Turn, reins: Reins) -> Outcome:
         timeout = self._services.turn_timeout
         try:
             with reins.scope:
                 if reins.outcome is None:
-                    returned = await self._services.agents[self._key.owner.agent](turn)
+                    returned = await self._services.agent_of(self._key.owner)(turn)
                     if returned is not None:
                         raise TypeError("an agent returns nothing; it answers with `turn.say`")
-        except Exception as error:
-            cause = _first_leaf(error)
+        except BaseException as error:
+            cause = own_failure(error)
             if reins.outcome is not None and isinstance(cause, TurnOver):
                 return reins.outcome
             if isinstance(cause, ModelError):
                 log.warning("model failed", extra={"task": turn.task_id, "reason": str(cause)})
                 return reins.outcome or self._failure(str(cause))
             log.error("agent failed", exc_info=error, extra={"task": turn.task_id})
-            if reins.outcome is not None and reins.outcome.state is TaskState.CANCELED:
+            if reins.outcome is not None and reins.outcome.state in _FROM_OUTSIDE:
                 return reins.outcome
             return self._failure(f"The agent failed with {type(cause).__name__}: {cause}")
         if reins.outcome is None and reins.scope.cancelled_caught:
@@ -146,9 +208,3 @@ class SessionActor(Actor[SessionMail]):
     def _failure(self, reason: str) -> Outcome:
         printable = self._services.redact(reason)[:_MAX_REASON].encode(errors="replace").decode()
         return Outcome(TaskState.FAILED, agent_message(printable))
-
-
-def _first_leaf(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

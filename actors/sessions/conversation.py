@@ -1,46 +1,76 @@
 """A session's log, and what derives from it."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from ..content import Message, check_depth
+from ..content import Message, check_depth, size_of
 from ..lifecycle import TaskState
 from ..storage.records import Answered, Asked, LogEntry, StoredSession
 
 MAX_STATE_BYTES = 1024 * 1024
 
-_FORGOTTEN = (TaskState.FAILED, TaskState.REJECTED)
+FORGOTTEN = (TaskState.FAILED, TaskState.REJECTED)
+
+
+class View(Protocol):
+    """Something that is built up from a log, entry by entry."""
+
+    def apply(self, entry: LogEntry, /) -> None: ...
+
+
+V = TypeVar("V", bound=View)
 
 
 class Conversation:
     def __init__(self, stored: StoredSession) -> None:
+        self.options = stored.options
         self.history: list[Message] = []
         """Without failed and rejected turns, lest one bad message fail every turn after it."""
-        self._asked: list[Asked] = []
-        self._unsaved: list[LogEntry] = []
+        self.bytes = 0
+        """Of what callers have sent."""
+        self._log = list(stored.log)
+        self._saved = len(self._log)
+        self._unanswered: list[Asked] = []
+        self._views: dict[type[Any], Any] = {}
         self._saved_state = stored.state or b"{}"
         self._state: dict[str, Any] | None = None
-        self._derive(stored.log)
+        for entry in self._log:
+            self._extend_history(entry)
 
-    def append(self, *entries: LogEntry) -> None:
-        self._unsaved += entries
-        self._derive(entries)
+    def append(self, entry: LogEntry) -> None:
+        self._log.append(entry)
+        self._extend_history(entry)
+        for view in self._views.values():
+            view.apply(entry)
 
-    def _derive(self, entries: Iterable[LogEntry]) -> None:
-        for entry in entries:
-            if isinstance(entry, Asked):
-                self._asked.append(entry)
-            elif isinstance(entry, Answered):
-                if entry.state not in _FORGOTTEN:
-                    self.history += [a.message for a in self._asked if a.task_id == entry.task_id]
-                    if entry.message is not None:
-                        self.history.append(entry.message)
-                self._asked.clear()
+    def view(self, kind: type[V]) -> V:
+        if kind not in self._views:
+            view = kind()
+            for entry in self._log:
+                view.apply(entry)
+            self._views[kind] = view
+        return self._views[kind]  # type: ignore[no-any-return]
+
+    def unanswered(self, task_id: str) -> list[Message]:
+        """The messages of a turn that has begun and not ended."""
+        return [asked.message for asked in self._unanswered if asked.task_id == task_id]
+
+    def _extend_history(self, entry: LogEntry) -> None:
+        if type(entry) is Asked:
+            if self._unanswered and self._unanswered[0].task_id != entry.task_id:
+                self._unanswered.clear()  # That turn was lost in a crash.
+            self._unanswered.append(entry)
+            self.bytes += size_of(entry.message.parts)
+        elif type(entry) is Answered:
+            if entry.state not in FORGOTTEN:
+                self.history += self.unanswered(entry.task_id)
+                if entry.message is not None:
+                    self.history.append(entry.message)
+            self._unanswered.clear()
 
     def take_unsaved(self) -> list[LogEntry]:
-        unsaved, self._unsaved = self._unsaved, []
+        unsaved, self._saved = self._log[self._saved :], len(self._log)
         return unsaved
 
     @property

@@ -1,16 +1,20 @@
 """The mail of a session actor."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from ..kernel import Request
+from ..storage.records import SessionOptions
 from ..tasks.messages import Brief, Reins
-
-MAX_QUEUED = 1000
-QUEUE_FULL = f"This context already has {MAX_QUEUED} tasks waiting. Try again later."
 
 
 class Enqueue(Struct, frozen=True, gc=False):
+    """A task that is queued already keeps its place."""
+
     task_id: str
+    new: bool = False
+    """Only a new task may be turned down."""
 
 
 class Open(Struct, frozen=True, gc=False):
@@ -34,4 +38,12 @@ class Quiesce(Request[None], frozen=True):
     interrupt: bool = False
 
 
-SessionMail = Open | Enqueue | Withdraw | Quiesce
+class Configure(Request[SessionOptions], frozen=True):
+    """Answered with all the options, once they are stored. With `{}` it only reads them."""
+
+    changes: dict[str, Any] | None
+    """None if the turn has made its change already."""
+    keep: bool = True
+
+
+SessionMail = Open | Enqueue | Withdraw | Configure | Quiesce

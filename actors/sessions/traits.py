@@ -17,6 +17,8 @@ A = TypeVar("A", bound=Agent)
 class Traits(Struct, frozen=True):
     accepts: tuple[str, ...] = ("text/plain", "application/json", "*/*")
     links: bool = True
+    steerable: bool = False
+    resumable: bool = False
 
     def check(self, message: Message) -> None:
         """Refuse a message with a part that the agent would have to drop."""
@@ -39,14 +41,23 @@ class Traits(Struct, frozen=True):
 _DEFAULT = Traits()
 
 
-def declare(*, accepts: Iterable[str] = _DEFAULT.accepts, links: bool = True) -> Callable[[A], A]:
+def declare(
+    *,
+    accepts: Iterable[str] = _DEFAULT.accepts,
+    links: bool = True,
+    steerable: bool = False,
+    resumable: bool = False,
+) -> Callable[[A], A]:
     """Say what an agent function takes, so that anything else is refused before a task exists.
 
     `accepts` holds media types such as `image/*`; text parts count as `text/plain` and data parts
     as `application/json`. `links` says whether a file may come as a URL.
+
+    A `steerable` agent calls `Turn.take_steering`, so a message may name its working task. A
+    `resumable` one is safe to call again on a turn that a crash or a shutdown cut short.
     """
     patterns = [accepts] if isinstance(accepts, str) else accepts
-    traits = Traits(tuple(pattern.lower() for pattern in patterns), links)
+    traits = Traits(tuple(pattern.lower() for pattern in patterns), links, steerable, resumable)
 
     def mark(agent: A) -> A:
         agent.tercet_traits = traits  # type: ignore[attr-defined]

@@ -1,65 +1,69 @@
 """What an agent function is given: one message, its conversation, and the means to answer."""
 
-from typing import Any, NoReturn
+import logging
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+import msgspec
 import trio
+from msgspec.structs import asdict, replace
 
-from ..content import (
-    Artifact,
-    Content,
-    DataPart,
-    FilePart,
-    Message,
-    Metadata,
-    Part,
-    TextPart,
-    agent_message,
-    as_parts,
-    new_id,
-    plain_json,
-    size_of,
-)
-from ..events import REPLY, ArtifactUpdate
-from ..kernel import MailboxFull, Ref
-from ..lifecycle import PAUSED, TaskState
-from ..model import Models
-from ..storage.records import SessionKey
-from ..tasks.messages import Brief, Outcome, Progress, Reins, TaskMail
-from .conversation import Conversation
+from ..activity import Approval, Decision, Proposal, Waiting
+from ..approvals import Await
+from ..content import Content, DataPart, FilePart, Message, Metadata, Part, new_id, plain_json
+from ..events import Task
+from ..kernel import Ref
+from ..lifecycle import TaskState
+from ..storage.records import Asked, Note, SessionOptions
+from ..tasks.messages import Brief, Changes, Checkpoint, Reins, TaskMail
+from . import delegation
+from .conversation import Conversation, V
+from .messages import Configure
+from .voice import Voice
 
-MAX_OUTPUT_BYTES = 256 * 1024 * 1024
+if TYPE_CHECKING:
+    from ..services import Services
+
+log = logging.getLogger(__name__)
 
 
-class TurnOver(RuntimeError):
-    """A `Turn` was used after it had ended."""
+class OptionChanges(TypedDict, total=False):
+    model: str | None
+    reasoning_effort: str | None
+    title: str | None
 
 
-class Turn:
+class Turn(Voice):
     """One call of an agent function. Returning completes the task, and raising fails it."""
 
     def __init__(
         self,
-        session: SessionKey,
+        services: "Services",
         conversation: Conversation,
-        task_id: str,
         task: Ref[TaskMail],
         brief: Brief,
         reins: Reins,
-        models: Models,
     ) -> None:
-        self.task_id = task_id
-        self.context_id = session.context_id
-        self.caller = session.owner.caller
-        self.message = brief.message
-        self.models = models
+        super().__init__(task, brief, reins)
+        record = self._record = brief.record
+        self.task_id = record.id
+        self.context_id = record.session.context_id
+        self.caller = record.session.owner.caller
+        self.message = brief.messages[0]
+        self.models = services.models
+        self.parent = record.parent
+        """Set if this turn is a subagent's."""
+        self.resumed = brief.resumed
+        """A crash or a shutdown cut this turn short before. See `note`."""
+        self._services = services
         self._conversation = conversation
-        self._task = task
-        self._brief = brief
-        self._reins = reins
-        self._said: list[str] = []
-        self._last_chunk: ArtifactUpdate | None = None
-        self._output_bytes = 0
-        self._over = False
+        self._reply_kept = len(brief.reply)
+        self._waits = 0
+        self._time_left = math.inf
+
+    # The message and its conversation.
 
     @property
     def text(self) -> str:
@@ -82,7 +86,7 @@ class Turn:
     @property
     def metadata(self) -> Metadata:
         """The message's metadata, over that of the request which carried it."""
-        return {**(self._brief.metadata or {}), **(self.message.metadata or {})}
+        return {**(self.message.request_metadata or {}), **(self.message.metadata or {})}
 
     @property
     def history(self) -> list[Message]:
@@ -95,135 +99,112 @@ class Turn:
         return self._conversation.state
 
     @property
-    def reply(self) -> str:
-        """The task's reply so far, including what was said before a pause."""
-        return self._brief.reply + "".join(self._said)
+    def options(self) -> SessionOptions:
+        """The session's model, reasoning effort and title. They may change while the turn runs."""
+        return self._conversation.options
 
-    async def say(self, text: str) -> None:
-        """Append to the reply. Followers get it at once."""
-        self._count(_checked_length(text))
-        update = ArtifactUpdate(Artifact(REPLY, (TextPart(text),), REPLY), True)
-        if self._said:
-            await self._task.tell(update)
-        else:
-            await self._tell_without_yielding(update)
-        self._said.append(text)
-        self._last_chunk = update
+    async def configure(self, **changes: Unpack[OptionChanges]) -> None:
+        options = {**asdict(self.options), **changes}
+        self._conversation.options = msgspec.convert(plain_json(options, "options"), SessionOptions)
+        await self._services.sessions[self._record.session].tell(Configure(None, keep=False))
 
-    async def restate(self, text: str = "") -> None:
-        """Replace all that this turn has said, as when a model's attempt has to start over."""
-        self._count(_checked_length(text))
-        whole = Artifact(REPLY, (TextPart(self._brief.reply + text),), REPLY)
-        await self._task.tell(ArtifactUpdate(whole))
-        self._said, self._last_chunk = [text], None
+    @property
+    def steered(self) -> bool:
+        return bool(self._reins.steering)
 
-    async def artifact(
+    def take_steering(self) -> list[Message]:
+        """The messages sent to this task since the last call. They are now in the log."""
+        messages, self._reins.steering = self._reins.steering, []
+        for message in messages:
+            self._conversation.append(Asked(self.task_id, message))
+        return messages
+
+    def redact(self, text: str) -> str:
+        """The text without any token or key of the settings."""
+        return self._services.redact(text)
+
+    # Remembering.
+
+    def note(self, kind: str, value: object) -> None:
+        """Append to the session's log. It is stored at the next `checkpoint`, or at the end.
+
+        A resumed turn finds the notes that were stored, and the reply as it was at the last.
+        """
+        self._count(0)
+        json = msgspec.Raw(msgspec.json.encode(value))
+        self._conversation.append(Note(self.task_id, kind, json))
+        self._reply_kept = self._reply_length
+
+    async def checkpoint(self) -> None:
+        """Return once every note is on disk."""
+        self._count(0)
+        await self._task.ask(Checkpoint(self._take_changes))
+
+    def view(self, kind: type[V]) -> V:
+        """A `kind()` whose `apply` has seen the whole log, and sees each entry as it is added."""
+        return self._conversation.view(kind)
+
+    @property
+    def suspended(self) -> bool:
+        """The turn is being cancelled by a shutdown, and will be resumed."""
+        outcome = self._reins.outcome
+        return outcome is not None and outcome.state is TaskState.WORKING
+
+    def _take_changes(self, state: bytes | None = None) -> Changes:
+        return Changes(self._conversation.take_unsaved(), state, self._reply_kept)
+
+    # Others.
+
+    async def approve(self, proposal: Proposal, patience: float = 300) -> Decision | None:
+        """Ask the operator. None means that no answer came within `patience` seconds."""
+        services, parent = self._services, self.parent
+        approval = Approval(
+            **asdict(proposal),
+            id=new_id(),
+            task_id=self.task_id if parent is None else parent.root_id,
+            caller=self.caller,
+            subagent=None if parent is None else "/".join(parent.names),
+        )
+        if math.isfinite(patience):
+            approval = replace(approval, expires_at=services.clock.now() + patience)
+        fields = {"approval": approval.id, "task": approval.task_id, "tool": approval.tool}
+        log.info("waiting for the operator at /admin/approvals", extra=fields)
+        async with self.waiting_for_a_person():
+            await self.emit(approval)
+            with trio.move_on_after(patience):
+                return await services.approvals.ask(Await(approval))
+        return None
+
+    @asynccontextmanager
+    async def waiting_for_a_person(self) -> AsyncIterator[None]:
+        """Time spent in this block counts against neither this turn's timeout nor its parents'."""
+        scope = self._reins.scope
+        self._waits += 1
+        try:
+            if self._waits == 1:
+                self._time_left, scope.deadline = scope.deadline - trio.current_time(), math.inf
+                await self.emit(Waiting(True))
+            yield
+        finally:
+            self._waits -= 1
+            if not self._waits:
+                scope.deadline = trio.current_time() + self._time_left
+                await self.emit(Waiting(False))
+
+    async def delegate(
         self,
+        subagent_id: str,
         name: str,
         *content: Content,
-        append: bool = False,
-        last: bool | None = None,
-        description: str | None = None,
-        metadata: Metadata | None = None,
-    ) -> None:
-        """Give the task a result under this name, replacing any that has it.
+        brief: Metadata | None = None,
+        answer: str | None = None,
+    ) -> Task:
+        """Run this same agent in a child session, and return its task once it ends or pauses.
 
-        To send one in chunks, pass `append=True` each time and `last=True` the last time.
+        If there is a subagent with this id it is picked up where it is, and given `answer` if it
+        is paused. So make the id with `new_id`, and note it first. Its progress is emitted as
+        `Delegated`. If this call is cancelled, the subagent is stopped before it returns.
         """
-        if not _checked_length(name) or name == REPLY:
-            raise ValueError(f"an artifact cannot be named {name!r}; `say` writes the reply")
-        if not content:
-            raise ValueError(f"artifact {name!r} needs at least one part")
-        parts = as_parts(content)
-        self._count(size_of(parts) + _checked_length(description or ""))
-        metadata = plain_json(dict(metadata), "metadata") if metadata else None
-        artifact = Artifact(name, parts, name, description, metadata)
-        await self._task.tell(
-            ArtifactUpdate(artifact, append, not append if last is None else last)
-        )
-
-    async def status(self, *content: Content) -> None:
-        """Report progress. It is the task's status message until the next one."""
         self._count(0)
-        await self._task.tell(Progress(_message(content)))
-
-    async def require_input(self, *question: Content) -> NoReturn:
-        """End the turn with a question. The answer calls the agent again, on the same task."""
-        await self._end(Outcome(TaskState.INPUT_REQUIRED, _message(question)))
-
-    async def require_auth(self, *request: Content) -> NoReturn:
-        """Like `require_input`, for credentials or consent."""
-        await self._end(Outcome(TaskState.AUTH_REQUIRED, _message(request)))
-
-    async def complete(self, *status: Content) -> NoReturn:
-        """End the turn as returning does, but with a last status message."""
-        await self._end(Outcome(TaskState.COMPLETED, _message(status)))
-
-    async def reject(self, *reason: Content) -> NoReturn:
-        """End the task as one that this agent will not do."""
-        await self._end(Outcome(TaskState.REJECTED, _message(reason)))
-
-    async def fail(self, *reason: Content) -> NoReturn:
-        """End the task as one that went wrong."""
-        await self._end(Outcome(TaskState.FAILED, _message(reason)))
-
-    async def respond(self, *content: Content) -> NoReturn:
-        """Complete the task with this reply. A blocking send gets it as a message, not a task."""
-        message = _message(content)
-        alone = not (self._output_bytes or self._brief.reply)
-        if message.text:
-            await self.say(message.text)
-        if others := [part for part in message.parts if not isinstance(part, TextPart)]:
-            await self.artifact("attachments", *others)
-        # A message could not carry what was said before it.
-        await self._end(Outcome(TaskState.COMPLETED, direct=message if alone else None))
-
-    async def _end(self, outcome: Outcome) -> NoReturn:
-        self._count(0)
-        self._mark_sole_chunk()
-        self._reins.end(outcome)
-        await trio.lowlevel.checkpoint()
-        raise TurnOver("the turn has ended")  # Only reached inside a shield.
-
-    async def _tell_without_yielding(self, update: ArtifactUpdate) -> None:
-        """Gives a turn that ends with its first chunk the chance to mark that chunk as the last."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        try:
-            self._task.tell_nowait(update)
-        except MailboxFull:
-            await self._task.tell(update)
-
-    def _count(self, size: int) -> None:
-        if self._over:
-            raise TurnOver("the turn has ended")
-        self._output_bytes += size
-        if self._output_bytes > MAX_OUTPUT_BYTES:
-            raise ValueError(f"a turn may put out {MAX_OUTPUT_BYTES >> 20} MiB at most")
-
-    def _mark_sole_chunk(self) -> None:
-        if len(self._said) == 1 and not self._brief.reply:
-            self._reins.sole_chunk = self._last_chunk
-
-    def _close(self, outcome: Outcome) -> Message | None:
-        """Refuse further use, and give the turn's side of the conversation."""
-        self._over = True
-        self._mark_sole_chunk()
-        if outcome.direct is not None:
-            return outcome.direct
-        parts: tuple[Part, ...] = (TextPart(said),) if (said := "".join(self._said)) else ()
-        if outcome.message is not None and outcome.state in PAUSED:
-            parts += outcome.message.parts
-        return Message(new_id(), "agent", parts) if parts else None
-
-
-def _checked_length(text: str) -> int:
-    if not isinstance(text, str):
-        raise TypeError(f"expected a str, got {type(text).__name__}")
-    # Encoding refuses lone surrogates, which neither a store nor a client could take.
-    return len(text) if text.isascii() else len(text.encode())
-
-
-def _message(content: tuple[Content, ...]) -> Message:
-    if not content:
-        raise ValueError("a message needs at least one part")
-    return agent_message(*content)
+        child = delegation.Child(self, self._services, self._record, subagent_id, name)
+        return await child.run(content, brief or {}, answer)

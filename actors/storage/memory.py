@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 import trio
 
 from ..errors import SessionBusy, StoreError
-from ..lifecycle import ACTIVE, TaskState
+from ..lifecycle import ACTIVE, TERMINAL, TaskState
 from .records import (
     JournalEntry,
     LogEntry,
     SessionKey,
+    SessionOptions,
     Stale,
     StoredSession,
     StoredTask,
@@ -30,6 +31,7 @@ class _Session:
     updated_at: float = 0
     kept: bool = False
     state: bytes | None = None
+    options: SessionOptions = field(default_factory=SessionOptions)
     log: list[LogEntry] = field(default_factory=list)
 
 
@@ -38,9 +40,18 @@ async def _no_interference(operation: str) -> None:
 
 
 class MemoryStore:
-    """`interfere` is awaited before each operation, with its name. Tests sleep or raise in it."""
+    """`interfere` is awaited before each operation, with its name. Tests sleep or raise in it.
 
-    def __init__(self, interfere: Callable[[str], Awaitable[None]] = _no_interference) -> None:
+    A test that will `reopen` it may call it `durable`.
+    """
+
+    def __init__(
+        self,
+        interfere: Callable[[str], Awaitable[None]] = _no_interference,
+        *,
+        durable: bool = False,
+    ) -> None:
+        self.durable = durable
         self.epoch = 1
         self.interfere = interfere
         self._records: dict[str, TaskRecord] = {}
@@ -49,7 +60,7 @@ class MemoryStore:
 
     def reopen(self) -> "MemoryStore":
         """The same contents as the next process would find them, were this one to die now."""
-        successor = MemoryStore()
+        successor = MemoryStore(durable=self.durable)
         successor.epoch = self.epoch + 1
         successor._records, successor._journals = self._records, self._journals
         successor._sessions = self._sessions
@@ -71,16 +82,17 @@ class MemoryStore:
         return [self._apply(write) for write in writes]
 
     def _apply(self, write: Write) -> StoreError | None:
-        record = write.record
-        session = self._sessions.setdefault(record.session, _Session(write.epoch))
+        session = self._sessions.setdefault(write.session, _Session(write.epoch))
         if session.epoch != write.epoch:
             return SessionBusy("Another process has taken over the conversation.")
-        session.updated_at = max(session.updated_at, record.status.at)
+        session.updated_at = max(session.updated_at, write.at)
         session.kept |= write.keep_session
         session.state = write.state or session.state
         session.log += write.log
-        self._records[record.id] = record
-        self._journals.setdefault(record.id, []).extend(write.journal)
+        session.options = write.options or session.options
+        if (record := write.record) is not None:
+            self._records[record.id] = record
+            self._journals.setdefault(record.id, []).extend(write.journal)
         return None
 
     async def delete(self, stale: Stale) -> None:
@@ -100,7 +112,7 @@ class MemoryStore:
     async def load_session(self, key: SessionKey) -> StoredSession:
         await self.interfere("load_session")
         session = self._sessions.get(key) or _Session(self.epoch)
-        return StoredSession(list(session.log), session.state)
+        return StoredSession(list(session.log), session.state, session.options)
 
     async def list_tasks(self, query: TaskQuery) -> TaskListing:
         await self.interfere("list_tasks")
@@ -135,12 +147,13 @@ class MemoryStore:
             for record in self._records.values()
             if record.status.at < tasks_before and record.status.state not in ACTIVE
         )
+        in_use = {r.session for r in self._records.values() if r.status.state not in TERMINAL}
 
         def sessions(kept: bool, before: float) -> Iterable[tuple[SessionKey, float]]:
             old = (
                 (key, session.updated_at)
                 for key, session in self._sessions.items()
-                if session.kept == kept and session.updated_at < before
+                if session.kept == kept and session.updated_at < before and key not in in_use
             )
             return itertools.islice(old, limit)
 

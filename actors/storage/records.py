@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from ..content import Message, Metadata
 from ..events import ArtifactUpdate, StatusUpdate
 from ..lifecycle import TaskState
+
+SUBAGENTS = "/subagents"
+"""Ends the agent name of a subagent's task and session, which puts them out of callers' reach."""
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -24,6 +27,18 @@ class SessionKey(Struct, frozen=True, gc=False):
         return f"{self.owner.agent}, {self.owner.caller}, {self.context_id}"
 
 
+class Parent(Struct, frozen=True, gc=False):
+    """What makes a task a subagent's."""
+
+    task_id: str
+    root_id: str
+    """The caller's own task, at the top of the tree."""
+    names: tuple[str, ...]
+    """Of each subagent from there down to this one."""
+    brief: Metadata
+    """Whatever the parent wanted the subagent to know besides its prompt."""
+
+
 class TaskRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """The small part of a task, which each commit rewrites. The rest is in its journal."""
 
@@ -33,8 +48,12 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     status: StatusUpdate
     message_count: int = 0
     artifact_count: int = 0
-    metadata: Metadata | None = None
-    """Of the request that brought the latest message."""
+    parent: Parent | None = None
+    tries: int = 0
+    """How often the current turn has begun, not counting those that a shutdown suspended."""
+    reply_before_turn: int = 0
+    reply_kept: int = 0
+    """How many characters of the reply the session's log accounts for."""
 
 
 JournalEntry = Message | ArtifactUpdate
@@ -47,7 +66,7 @@ class StoredTask(Struct, frozen=True, gc=False):
 
 
 class Asked(Struct, frozen=True, gc=False, tag="asked"):
-    """A turn began on this message."""
+    """A turn began on this message, or was steered by it."""
 
     task_id: str
     message: Message
@@ -61,27 +80,47 @@ class Answered(Struct, frozen=True, omit_defaults=True, gc=False, tag="answered"
     message: Message | None = None
 
 
-LogEntry = Asked | Answered
+class Note(Struct, frozen=True, gc=False, tag="note"):
+    """Something that the agent wanted to remember."""
+
+    task_id: str
+    kind: str
+    json: Raw
+
+
+LogEntry = Asked | Answered | Note
 """A conversation is the sum of these."""
+
+
+class SessionOptions(Struct, frozen=True, omit_defaults=True):
+    """None leaves the choice to the settings."""
+
+    model: str | None = None
+    reasoning_effort: str | None = None
+    title: str | None = None
 
 
 class StoredSession(Struct, frozen=True, gc=False):
     log: Sequence[LogEntry] = ()
     state: bytes | None = None
     """`Turn.state`, as JSON."""
+    options: SessionOptions = SessionOptions()
 
 
 class Write(Struct, frozen=True, gc=False):
-    """Changes to a task and its session, which are stored together or not at all."""
+    """Changes to a session and one of its tasks, which are stored together or not at all."""
 
     epoch: int
-    record: TaskRecord
+    session: SessionKey
+    at: float
+    record: TaskRecord | None = None
     journal: Sequence[JournalEntry] = ()
     log: Sequence[LogEntry] = ()
     state: bytes | None = None
     """The session's new state, if it changed."""
     keep_session: bool = False
     """A caller has named this context, so from now on it outlives its tasks."""
+    options: SessionOptions | None = None
 
 
 class TaskQuery(Struct, frozen=True, kw_only=True):

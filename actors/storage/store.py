@@ -25,6 +25,10 @@ class Store(Protocol):
     """
 
     @property
+    def durable(self) -> bool:
+        """Whether a later process will find what this one leaves."""
+
+    @property
     def epoch(self) -> int:
         """The epoch of a session whose id this process has just made up, which needs no claim."""
 
@@ -52,4 +56,5 @@ class Store(Protocol):
         """Up to `limit` tasks that are not active, and up to `limit` sessions of each kind.
 
         A session that no caller named goes with its task; a kept one by `kept_before`.
+        Neither goes while it has a task that has not ended.
         """

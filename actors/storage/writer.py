@@ -34,6 +34,12 @@ class Save(Struct, frozen=True, gc=False):
     sender: Ref[Saved]
 
 
+class Commit(Request[None], frozen=True):
+    """`Save`, for a job that can wait."""
+
+    write: Write
+
+
 class Claim(Request[int], frozen=True):
     """Own a session, and get the epoch that its writes must carry."""
 
@@ -52,12 +58,12 @@ class Probe(Request[None], frozen=True):
     """Refused if a commit has just failed."""
 
 
-WriterMail = Save | Claim | Delete | Flush | Probe
+WriterMail = Save | Commit | Claim | Delete | Flush | Probe
 
 
 @dataclass(slots=True)
 class _Batch:
-    saves: list[Save] = field(default_factory=list)
+    saves: list[tuple[Write, Ref[Saved] | Reply[None]]] = field(default_factory=list)
     deletes: list[tuple[Stale, Reply[None]]] = field(default_factory=list)
     claims: list[tuple[SessionKey, Reply[int]]] = field(default_factory=list)
     flushes: list[Reply[None]] = field(default_factory=list)
@@ -74,7 +80,9 @@ class Writer(Actor[WriterMail]):
     async def receive(self, message: WriterMail) -> int | None:
         match message:
             case Save():
-                self._batch().saves.append(message)
+                self._batch().saves.append((message.write, message.sender))
+            case Commit(write):
+                self._batch().saves.append((write, self.defer(message)))
             case Claim(session):
                 if session in self._epochs:
                     return self._epochs[session]
@@ -112,18 +120,23 @@ class Writer(Actor[WriterMail]):
                 flushed.resolve(None)
         self._busy = False
 
-    async def _commit(self, saves: list[Save]) -> None:
+    async def _commit(self, saves: list[tuple[Write, Ref[Saved] | Reply[None]]]) -> None:
         try:
-            errors = await self._store.commit([save.write for save in saves])
+            errors = await self._store.commit([write for write, _ in saves])
             self._ailing_until = -math.inf
         except Exception as error:  # Not a crash: every sender has to hear of it.
             self._ailing_until = trio.current_time() + _AILING_SECONDS
             errors = [_as_store_error(error)] * len(saves)
-        for save, failure in zip(saves, errors, strict=True):
+        for (write, sender), failure in zip(saves, errors, strict=True):
             if failure is not None:
-                self._epochs.pop(save.write.record.session, None)
-            with suppress(ActorStopped):
-                save.sender.tell_nowait(Saved(save.write, failure), urgent=True)
+                self._epochs.pop(write.session, None)
+            if isinstance(sender, Ref):
+                with suppress(ActorStopped):
+                    sender.tell_nowait(Saved(write, failure), urgent=True)
+            elif failure is None:
+                sender.resolve(None)
+            else:
+                sender.fail(failure)
 
     async def _claim(self, claims: list[tuple[SessionKey, Reply[Any]]]) -> None:
         try:

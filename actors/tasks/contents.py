@@ -26,6 +26,13 @@ class Contents:
         self._unsaved.append(update)
         return update
 
+    def unanswered(self) -> list[Message]:
+        """The caller's messages since the agent's last question."""
+        start = len(self.history)
+        while start and self.history[start - 1].role == "user":
+            start -= 1
+        return self.history[start:]
+
     def take_unsaved(self) -> list[JournalEntry]:
         messages = self.history[self._saved_messages :]
         self._saved_messages = len(self.history)

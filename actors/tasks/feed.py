@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from ..events import Event, Task
+from ..events import Event, StatusUpdate, Task
 from ..kernel import Reply
 
 _PAGE = 512
@@ -109,10 +109,13 @@ class Feed:
     def snapshot_page(self, task: Task) -> Page:
         return Page(self._context_id, (task,), self.end, exact=False)
 
-    def dismiss_followers(self) -> None:
-        waiting, self._waiting = self._waiting, {}
-        for reply, number in waiting.items():
-            reply.resolve(self.empty_page(Cursor(self._name, number), final=True))
+    def parting_page(self, status: StatusUpdate) -> Page:
+        return Page(self._context_id, (status,), self.end, final=True, exact=False)
+
+    def dismiss(self, status: StatusUpdate) -> None:
+        """End the streams of those who wait, though the task has not settled."""
+        while self._waiting:
+            self._waiting.popitem()[0].resolve(self.parting_page(status))
 
     def _drop_older_half(self) -> None:
         count = min(len(self._events) // 2, self._released - self._dropped)

@@ -1,16 +1,17 @@
 """The mail of a task actor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 from msgspec import Struct
 
-from ..content import Message, Metadata
+from ..activity import Activity
+from ..content import Message
 from ..events import ArtifactUpdate, Task
-from ..kernel import Request
+from ..kernel import Refused, Request
 from ..lifecycle import TaskState
-from ..storage.records import LogEntry, Owner
+from ..storage.records import LogEntry, Owner, Parent, TaskRecord
 from ..storage.writer import Saved
 from .feed import Cursor, Page
 
@@ -18,14 +19,14 @@ from .feed import Cursor, Page
 
 
 class Submission(Struct, frozen=True, gc=False):
-    """A caller's message, which starts the task if `first` and otherwise answers its question."""
+    """A caller's message, which starts the task if `first` and otherwise answers or steers it."""
 
     task_id: str
     owner: Owner
     context_id: str | None
     message: Message
-    metadata: Metadata | None
     first: bool
+    parent: Parent | None = None
 
 
 class Send(Request[Task], frozen=True, gc=False):
@@ -57,6 +58,7 @@ class Follow(Request[Page], frozen=True, gc=False):
     owner: Owner
     follower: object
     cursor: Cursor | None
+    through_pause: bool
     wait: bool = True
 
 
@@ -68,21 +70,27 @@ class Unfollow(Struct, frozen=True, gc=False):
 
 
 class Outcome(Struct, frozen=True, gc=False):
+    """How a turn ended. The state `working` says that it was suspended, and will run again."""
+
     state: TaskState
     message: Message | None = None
     direct: Message | None = None
+    refusal: Refused | None = None
+    """What a blocking send raises in place of returning the task."""
 
 
 class Reins:
     """A task's hold on its running turn, which is the session's job."""
 
-    __slots__ = ("outcome", "scope", "sole_chunk")
+    __slots__ = ("outcome", "scope", "sole_chunk", "steering")
 
     def __init__(self, timeout: float) -> None:
         self.scope = trio.CancelScope(relative_deadline=timeout or math.inf)
         self.outcome: Outcome | None = None
         self.sole_chunk: ArtifactUpdate | None = None
         """Set when a turn ends whose whole reply was this one chunk."""
+        self.steering: list[Message] = []
+        """Messages for the running turn that it has not taken yet."""
 
     def end(self, outcome: Outcome) -> None:
         """Unwind the turn. The first to give an outcome decides it."""
@@ -93,10 +101,12 @@ class Reins:
 class Brief(Struct, frozen=True, gc=False):
     """What a turn starts from."""
 
-    message: Message
-    metadata: Metadata | None
+    record: TaskRecord
+    messages: Sequence[Message]
+    """The one that it answers, and any that have come since to steer it."""
     reply: str
-    """What earlier turns of this task have said."""
+    """What the task has said so far."""
+    resumed: bool
 
 
 class Begin(Request[Brief | None], frozen=True, gc=False):
@@ -109,12 +119,30 @@ class Progress(Struct, frozen=True, gc=False):
     message: Message
 
 
+class Emit(Struct, frozen=True, gc=False):
+    activity: Activity
+    size: int
+
+
+class Changes(Struct, frozen=True, gc=False):
+    """What a turn has to be stored in its task's next commit."""
+
+    log: Sequence[LogEntry] = ()
+    state: bytes | None = None
+    reply_kept: int = 0
+
+
+class Checkpoint(Request[None], frozen=True, gc=False):
+    """Answered once the changes are stored. Taking them late means that a cancel loses none."""
+
+    take_changes: Callable[[], Changes]
+
+
 class Finish(Request[None], frozen=True, gc=False):
-    """The turn has stopped. Answered once its end is stored, together with the session's log."""
+    """The turn has stopped. Answered once its end is stored."""
 
     outcome: Outcome
-    log: Sequence[LogEntry]
-    state: bytes | None
+    changes: Changes = Changes()
 
 
 class TurnDown(Struct, frozen=True):
@@ -141,5 +169,5 @@ class SaveNow(Struct, frozen=True):
 
 
 CallerMail = Send | Start | Get | Cancel | Follow
-TurnMail = ArtifactUpdate | Progress | Finish
+TurnMail = ArtifactUpdate | Progress | Emit | Checkpoint | Finish
 TaskMail = CallerMail | TurnMail | Unfollow | Begin | TurnDown | Recover | Halt | SaveNow | Saved

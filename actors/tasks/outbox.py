@@ -17,9 +17,9 @@ R = TypeVar("R")
 
 
 class Outbox:
-    def __init__(self, feed: Feed, *, private: bool) -> None:
+    def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self.private = private
+        self.private = False
         """Nobody has been told of the task, so nothing needs writing yet."""
         self.in_flight: Write | None = None
         self._unwritten_from: int | None = None

@@ -46,11 +46,13 @@ class Subscription:
             if isinstance(self._opening, Submission):
                 page = await self._task.ask(Start(self._opening, self))
             else:
-                page = await self._task.ask(Follow(self._owner, self, self._opening, wait=False))
+                page = await self._task.ask(
+                    Follow(self._owner, self, self._opening, self._through_pause, wait=False)
+                )
         except BaseException:
             self._leave()
             raise
-        if not page.exact:
+        if not (page.exact or page.final):
             task = self.snapshot = page.snapshot
             if task.state in TERMINAL or not (task.state in ACTIVE or self._through_pause):
                 page = Page(page.context_id, (task, task.status), page.cursor, True, exact=False)
@@ -71,12 +73,12 @@ class Subscription:
         if self._unread:
             self._unread = False
             return self._page
-        request = Follow(self._owner, self, self._page.cursor)
+        request = Follow(self._owner, self, self._page.cursor, self._through_pause)
         try:
             page = await self._task.ask(request)
         except ActorCrashed:
             page = await self._task.ask(request)  # The restarted actor knows how the task ended.
-        if not page.exact:
+        if not (page.exact or page.final):
             task = page.snapshot
             final = task.state not in ACTIVE
             page = Page(page.context_id, list(_catch_up(task)), page.cursor, final, exact=False)

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from msgspec.json import Decoder
 
-from tercet.actors.lifecycle import ACTIVE, TaskState
+from tercet.actors.lifecycle import ACTIVE, TERMINAL, TaskState
 from tercet.actors.storage.records import (
     JournalEntry,
     LogEntry,
     Owner,
     SessionKey,
+    SessionOptions,
     Stale,
     StoredSession,
     StoredTask,
@@ -23,6 +24,7 @@ from .writing import IS_SESSION, columns_of
 
 _record = Decoder(TaskRecord).decode
 _journal = Decoder(list[JournalEntry]).decode
+_options = Decoder(SessionOptions).decode
 _log = Decoder(list[LogEntry]).decode
 
 
@@ -41,12 +43,13 @@ def _load_journal(db: sqlite3.Connection, task_id: str) -> list[JournalEntry]:
 
 
 def load_session(db: sqlite3.Connection, key: SessionKey) -> StoredSession:
-    row = db.execute(f"SELECT state FROM sessions WHERE {IS_SESSION}", columns_of(key)).fetchone()
+    query = f"SELECT state, options FROM sessions WHERE {IS_SESSION}"
+    row = db.execute(query, columns_of(key)).fetchone()
     if row is None:
         return StoredSession()
     query = f"SELECT entries FROM session_log WHERE {IS_SESSION} ORDER BY position"
     log = [entry for (entries,) in db.execute(query, columns_of(key)) for entry in _log(entries)]
-    return StoredSession(log, row[0])
+    return StoredSession(log, row[0], _options(row[1] or b"{}"))
 
 
 def list_tasks(db: sqlite3.Connection, query: TaskQuery) -> TaskListing:
@@ -111,7 +114,10 @@ def find_stale(
     tasks = dict(db.execute(query, (tasks_before, limit)))
     query = (
         "SELECT agent, caller, context_id, updated_at FROM sessions"
-        " WHERE kept = ? AND updated_at < ? LIMIT ?"
+        " WHERE kept = ? AND updated_at < ? AND NOT EXISTS (SELECT 1 FROM tasks"
+        " INDEXED BY tasks_by_context WHERE (agent, caller, context_id) ="
+        f" (sessions.agent, sessions.caller, sessions.context_id) AND NOT {_state_in(TERMINAL)})"
+        " LIMIT ?"
     )
     sessions = {
         SessionKey(Owner(agent, caller), context_id): at

@@ -22,6 +22,7 @@ _SCHEMA = (
         kept INTEGER NOT NULL,
         updated_at REAL NOT NULL,
         state BLOB,
+        options BLOB,
         PRIMARY KEY (agent, caller, context_id))""",
     "CREATE INDEX sessions_by_age ON sessions (kept, updated_at)",
     # A claim sets the epoch alone. A commit sets it too, and must find it unchanged.

@@ -33,6 +33,8 @@ _READERS = 4
 
 
 class SqliteStore:
+    durable = True
+
     def __init__(self, folder: Path, name: str, shared: bool, resources: ExitStack) -> None:
         self._path = folder / FILE_NAME
         self._shared = shared

@@ -38,23 +38,25 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
     journal: list[object] = []
     log: list[object] = []
     for write in writes:
-        record = write.record
-        key, at = columns_of(record.session), record.status.at
-        sessions += (*key, write.epoch, int(write.keep_session), at, write.state)
-        tasks += (record.id, *key, str(record.status.state), at, _encode(record))
-        if write.journal:
-            journal += (record.id, _encode(write.journal))
+        key, record = columns_of(write.session), write.record
+        options = None if write.options is None else _encode(write.options)
+        sessions += (*key, write.epoch, int(write.keep_session), write.at, write.state, options)
+        if record is not None:
+            tasks += (record.id, *key, str(record.status.state), record.status.at, _encode(record))
+            if write.journal:
+                journal += (record.id, _encode(write.journal))
         if write.log:
             log += (*key, _encode(write.log))
     with db:
         db.execute("BEGIN IMMEDIATE")
         _insert(
             db,
-            "sessions (agent, caller, context_id, epoch, kept, updated_at, state)",
+            "sessions (agent, caller, context_id, epoch, kept, updated_at, state, options)",
             sessions,
             "ON CONFLICT DO UPDATE SET epoch = excluded.epoch, kept = max(kept, excluded.kept),"
             " updated_at = max(updated_at, excluded.updated_at),"
-            " state = coalesce(excluded.state, state)",
+            " state = coalesce(excluded.state, state),"
+            " options = coalesce(excluded.options, options)",
         )
         _insert(
             db,

@@ -121,6 +121,7 @@ async def test_lists_are_filtered_and_paged(v1):
     assert "artifacts" not in page["tasks"][0]
     rest, page = await listed(pageToken=page["nextPageToken"], includeArtifacts=True)
     assert (rest, page["nextPageToken"], reply(page["tasks"][0])) == ([ids[0]], "", "a")
+    assert len((await listed(status="UNRECOGNIZED"))[0]) == 3
     assert (await listed(context_id="x"))[0] == [ids[1], ids[0]]
     assert (await listed(status="TASK_STATE_INPUT_REQUIRED"))[0] == [ids[1]]
     since = page["tasks"][0]["status"]["timestamp"]

@@ -18,9 +18,12 @@ async def test_a_reply_of_one_chunk_is_one_update(client):
 
 
 async def test_text_closes_before_a_pause_and_the_question_is_in_the_status(client):
-    events = await client.stream("say-and-ask So?")
+    async with client.streaming("say-and-ask So?") as stream:
+        events = await stream.rest()
     assert outline(events) == [*OPENING, "=one ", "+two ", "=one two .", "input-required"]
     assert status_text(events[-1]) == "So?" and events[-1].get("final", True)
+    async with client.open("subscribe", id=events[0]["id"], last_event_id=stream.last_id) as again:
+        assert await again.rest() == []
     events = await client.stream("three", taskId=events[0]["id"])
     assert outline(events) == [*OPENING, "+three", "=one two three.", "completed"]
 

@@ -44,9 +44,9 @@ async def test_the_model_gets_the_system_prompt_and_the_latest_whole_turns(serve
 async def test_text_files_and_data_reach_the_model(server):
     async with chat(server) as send:
         await send(FilePart("\ufeffé".encode(), name='a".txt'), DataPart({"n": 1}))
-        task = await send(FilePart(b"\xff", name="b.txt"))
+        with pytest.raises(UnsupportedContent, match="not UTF-8"):
+            await send(FilePart(b"\xff", name="b.txt"))
     assert last_prompt(server) == [("user", '<file name="a&quot;.txt">\né\n</file>\n{"n":1}')]
-    assert task.state == "rejected" and "not UTF-8" in task.status.message.text
 
 
 async def test_images_go_only_to_models_that_see(server):

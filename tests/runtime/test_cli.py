@@ -97,7 +97,7 @@ def test_the_command_loads_no_slow_library_before_it_knows_its_job():
 def test_serve_refuses_a_missing_agent_in_one_line():
     result = tercet_process(*SERVE, "--agent", "gone.py:run")
     assert result.returncode == 2
-    assert result.stderr.startswith("Error: agent ")
+    assert result.stderr.startswith("Error: cannot load ")
     assert result.stderr.count("\n") == 1
 
 

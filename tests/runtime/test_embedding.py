@@ -78,7 +78,7 @@ def stripper(app):
 
 @pytest.mark.parametrize("mount", [dispatcher, stripper])
 async def test_the_app_works_under_a_prefix_in_another_site(mount):
-    config = Config.from_mapping(bind=["127.0.0.1:0"])
+    config = Config.from_mapping(bind=["127.0.0.1:0"], errorlog=None)
     async with open_runtime(agent=puppet) as runtime, trio.open_nursery() as nursery:
         (address,) = await nursery.start(serve, mount(runtime.app), config)
         async with httpx2.AsyncClient(base_url=f"{address}/agents/one", trust_env=False) as http:

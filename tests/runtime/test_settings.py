@@ -117,10 +117,12 @@ def documented_defaults():
 
 def test_the_manual_lists_exactly_the_keys_that_exist():
     keys = {
-        spell(key) for key, _ in declared_keys(Settings) if key[0] != "providers" or not key[1:]
+        spell(key)
+        for key, _ in declared_keys(Settings)
+        if key[0] not in ("providers", "mcp") or not key[1:]
     }
     keys = {key for key in keys if not key.startswith("card.extended_skills.")}
-    assert set(documented_defaults()) == keys - {"server", "card"}
+    assert set(documented_defaults()) == keys - {"server", "card", "limits", "approvals"}
 
 
 def test_the_manual_gives_the_real_defaults():

@@ -3,7 +3,9 @@
 from contextlib import AsyncExitStack
 
 import pytest
+from msgspec import Raw
 
+from support.records import task_write
 from tercet.actors import (
     Artifact,
     ArtifactUpdate,
@@ -19,8 +21,10 @@ from tercet.actors.storage.memory import MemoryStore
 from tercet.actors.storage.records import (
     Answered,
     Asked,
+    Note,
     Owner,
     SessionKey,
+    SessionOptions,
     Stale,
     TaskQuery,
     TaskRecord,
@@ -67,7 +71,7 @@ def record(id, at=1.0, state="completed", session=SESSION):
 
 
 async def put(store, *records, **fields):
-    errors = await store.commit([Write(store.epoch, record, **fields) for record in records])
+    errors = await store.commit([task_write(store.epoch, record, **fields) for record in records])
     assert not any(errors)
 
 
@@ -78,7 +82,7 @@ async def listed(store, **query):
 
 async def test_a_task_and_its_session_come_back_whole_after_a_restart(stores):
     update = ArtifactUpdate(Artifact("a", HELLO.parts, "name", "about", {"k": "v"}), append=True)
-    log = [Asked("t", HELLO), Answered("t", TaskState.COMPLETED)]
+    log = [Asked("t", HELLO), Note("t", "kind", Raw(b"[1]")), Answered("t", TaskState.COMPLETED)]
     await put(stores.store, record("t", 1, "working"), journal=[HELLO], log=log[:1], state=b"{}")
     await put(stores.store, record("t", 2), journal=[update], log=log[1:])
     store = await stores.restart()
@@ -86,6 +90,13 @@ async def test_a_task_and_its_session_come_back_whole_after_a_restart(stores):
     assert (stored.record, list(stored.journal)) == (record("t", 2), [HELLO, update])
     session = await store.load_session(SESSION)
     assert (list(session.log), session.state) == (log, b"{}")
+
+
+async def test_options_are_stored_without_a_task_and_outlast_later_writes(store):
+    options = SessionOptions("p/m", "high", "A title")
+    assert await store.commit([Write(store.epoch, SESSION, 1, options=options)]) == [None]
+    await put(store, record("t", 2))
+    assert (await store.load_session(SESSION)).options == options
 
 
 async def test_what_was_never_stored_is_empty(store):
@@ -105,7 +116,9 @@ async def test_a_write_from_a_past_epoch_changes_nothing_and_spares_its_batch(st
     store = await stores.restart()
     (epoch,) = await store.claim([SESSION])
     other = record("u", session=SessionKey(ALICE, "other"))
-    fenced, spared = await store.commit([Write(old, record("t", 2), [HELLO]), Write(epoch, other)])
+    fenced, spared = await store.commit(
+        [task_write(old, record("t", 2), [HELLO]), task_write(epoch, other)]
+    )
     assert isinstance(fenced, SessionBusy) and spared is None
     stored = await store.load_task("t")
     assert (stored.record.status.state, list(stored.journal)) == ("working", [])
@@ -114,7 +127,9 @@ async def test_a_write_from_a_past_epoch_changes_nothing_and_spares_its_batch(st
 
 async def test_a_large_batch_is_stored_in_order(store):
     messages = [Message(str(n), "user", ()) for n in range(300)]
-    await store.commit([Write(store.epoch, record("t", n), [m]) for n, m in enumerate(messages)])
+    await store.commit(
+        [task_write(store.epoch, record("t", n), [m]) for n, m in enumerate(messages)]
+    )
     stored = await store.load_task("t")
     assert (stored.record.status.at, list(stored.journal)) == (299, messages)
 
@@ -163,7 +178,10 @@ async def test_only_old_settled_tasks_and_unkept_sessions_are_stale(store):
     await put(store, record("old", 1), record("running", 1, "working"))
     await put(store, record("paused", 2, "input-required", kept), keep_session=True)
     await put(store, record("new", 9, session=SessionKey(ALICE, "new")))
-    assert await store.find_stale(5, 0, 10) == Stale({"old": 1, "paused": 2}, {SESSION: 1})
+    assert await store.find_stale(5, 0, 10) == Stale({"old": 1, "paused": 2}, {})
+    assert await store.find_stale(0, 5, 10) == Stale({}, {})
+    await put(store, record("running", 1), record("paused", 2, "canceled", kept))
+    assert (await store.find_stale(5, 0, 10)).sessions == {SESSION: 1}
     assert await store.find_stale(0, 5, 10) == Stale({}, {kept: 2})
 
 

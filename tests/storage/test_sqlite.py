@@ -4,9 +4,10 @@ from contextlib import closing
 
 import pytest
 
+from support.records import task_write
 from tercet.actors import StatusUpdate, StoreError, TaskState
 from tercet.actors.errors import SessionBusy
-from tercet.actors.storage.records import Owner, SessionKey, TaskRecord, Write
+from tercet.actors.storage.records import Owner, SessionKey, TaskRecord
 from tercet.runtime.sqlite import open_sqlite_store
 
 SESSION = SessionKey(Owner("default", "default"), "c")
@@ -15,7 +16,7 @@ WORKING = TaskRecord("t", SESSION, 1, StatusUpdate(TaskState.WORKING, 1))
 
 async def test_the_state_is_private_to_the_user(tmp_path):
     async with open_sqlite_store(tmp_path / "state") as store:
-        await store.commit([Write(store.epoch, WORKING)])
+        await store.commit([task_write(store.epoch, WORKING)])
         modes = {path.stat().st_mode & 0o777 for path in (tmp_path / "state").iterdir()}
     assert modes == {0o600}
     assert (tmp_path / "state").stat().st_mode & 0o777 == 0o700
@@ -60,7 +61,7 @@ async def test_a_second_holder_is_told_of_the_first(tmp_path):
 async def test_a_session_is_taken_over_only_from_an_owner_that_has_ended(tmp_path):
     async with open_sqlite_store(tmp_path) as server:
         async with open_sqlite_store(tmp_path, "an editor", shared=True) as editor:
-            await editor.commit([Write(editor.epoch, WORKING)])
+            await editor.commit([task_write(editor.epoch, WORKING)])
             (refusal,) = await server.claim([SESSION])
             assert isinstance(refusal, SessionBusy) and "an editor" in str(refusal)
         assert await server.active_tasks() == []  # Not the server's to run, even now.
@@ -69,6 +70,6 @@ async def test_a_session_is_taken_over_only_from_an_owner_that_has_ended(tmp_pat
 
 async def test_a_shared_process_leaves_a_dead_servers_tasks_alone(tmp_path):
     async with open_sqlite_store(tmp_path) as server:
-        await server.commit([Write(server.epoch, WORKING)])
+        await server.commit([task_write(server.epoch, WORKING)])
     async with open_sqlite_store(tmp_path, shared=True) as editor:
         assert await editor.active_tasks() == []

@@ -1,11 +1,9 @@
 """These tests run in virtual time, through the embedding interface, on the in-memory store."""
 
 import pytest
-import trio
 
 from support.agents import puppet
-from tercet.actors.clock import Clock
-from tercet.actors.storage.memory import MemoryStore
+from tercet.actors.testing import MemoryStore, virtual_clock
 from tercet.runtime import Settings, open_runtime
 
 
@@ -17,9 +15,8 @@ def store():
 @pytest.fixture
 def run(store):
     def run(agent=puppet, *, store=store, models=None, **settings):
-        clock = Clock(lambda: 1_800_000_000 + trio.current_time())
         return open_runtime(
-            Settings(**settings), agent=agent, models=models, store=store, clock=clock
+            Settings(**settings), agent=agent, models=models, store=store, clock=virtual_clock()
         )
 
     return run

@@ -108,6 +108,34 @@ async def test_a_task_that_outlasts_a_broken_store_ends_as_failed(runtime, autoj
     assert (await store.load_task(task.id)).record.status.state == "failed"
 
 
+async def test_a_queue_keeps_its_order_through_a_failure_of_the_store(
+    runtime, autojump_clock, store
+):
+    await runtime.start("sleep 5", context_id="c")
+    queued = [await runtime.start("count", context_id="c") for _ in range(4)]
+    on_commit(store, fail)
+    await trio.sleep(20)
+    on_commit(store, trio.lowlevel.checkpoint)
+    assert (await runtime.send("count", context_id="c")).text == "5"
+    assert [(await runtime.get(task.id)).text for task in queued] == list("1234")
+
+
+async def test_a_conversation_stays_for_its_paused_task(run, autojump_clock):
+    async with run(conversation_ttl=10) as runtime:
+        await runtime.send("count", context_id="c")
+        paused = await runtime.send("ask so?", context_id="c")
+        await trio.sleep(100)
+        assert (await runtime.send("count", task_id=paused.id)).text == "2"
+
+
+async def test_an_answer_that_names_its_context_keeps_it(run, autojump_clock):
+    async with run(task_ttl=10) as runtime:
+        task = await runtime.send("ask so?")
+        await runtime.send("count", task_id=task.id, context_id=task.context_id)
+        await trio.sleep(100)
+        assert (await runtime.send("count", context_id=task.context_id)).text == "2"
+
+
 async def test_a_follower_learns_how_a_crashed_task_ended(runtime, autojump_clock, store):
     failures = [fail]
     async with runtime.stream("sleep 5") as events:
@@ -239,5 +267,5 @@ async def test_under_a_flaky_store_every_acknowledged_task_ends_once(
             assert task.state not in ACTIVE
             assert states & {"completed", "failed", "canceled"} <= {task.state}
             assert "AssertionError" not in repr(task.status)
-        assert runtime.system.statistics().actors == 2
+        assert runtime.system.statistics().actors == 3
     assert seen and len(runs) == len(set(runs))

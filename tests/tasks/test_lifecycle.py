@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tercet.actors import InvalidRequest, TaskNotCancelable, TaskNotFound, Unavailable
-from tercet.actors.sessions.messages import MAX_QUEUED
+from tercet.actors.sessions.actor import MAX_QUEUED
 
 
 async def test_one_context_runs_its_tasks_in_order_each_with_its_own_answer(run, autojump_clock):
@@ -30,11 +30,13 @@ async def test_a_paused_task_does_not_hold_up_its_context(runtime, autojump_cloc
 
 
 async def test_a_full_queue_rejects_the_next_task_and_keeps_the_rest(runtime, autojump_clock):
+    paused = await runtime.send("ask so?", context_id="c")
     await runtime.start("sleep 10", context_id="c")
     for _ in range(MAX_QUEUED):
         last = await runtime.start("hi", context_id="c")
     extra = await runtime.send("hi", context_id="c")
     assert extra.state == "rejected" and str(MAX_QUEUED) in extra.status.message.text
+    assert (await runtime.send("an answer", task_id=paused.id)).state == "completed"
     assert (await runtime.wait(last.id)).state == "completed"
 
 
@@ -107,6 +109,12 @@ async def test_an_answer_must_not_name_another_context(runtime, autojump_clock):
     with pytest.raises(InvalidRequest, match="contextId"):
         await runtime.send("yes", task_id=task.id, context_id="other")
     assert (await runtime.get(task.id)).state == "input-required"
+
+
+@pytest.mark.parametrize("address", [{"caller": 42}, {"context_id": 7}, {"task_id": "\ud800"}])
+async def test_an_id_that_could_not_be_read_back_is_refused(runtime, autojump_clock, address):
+    with pytest.raises(InvalidRequest, match="printable"):
+        await runtime.send("hi", **address)
 
 
 async def test_finished_work_leaves_no_actor_behind(runtime, autojump_clock):

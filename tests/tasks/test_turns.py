@@ -1,5 +1,7 @@
 """What an agent can do with its turn."""
 
+import sys
+
 import pytest
 import trio
 
@@ -109,6 +111,8 @@ async def test_state_that_cannot_be_stored_fails_the_turn_and_keeps_the_old(
 @pytest.mark.parametrize(
     ("misuse", "complaint"),
     [
+        (lambda turn: sys.exit(2), "failed with SystemExit: 2"),
+        (lambda turn: turn.emit("text"), "expected an activity"),
         (lambda turn: turn.say(5), "expected a str, got int"),
         (lambda turn: turn.say("\ud800"), "surrogates not allowed"),
         (lambda turn: turn.artifact("a", DataPart(object())), "type object is unsupported"),

@@ -10,13 +10,14 @@ from msgspec import Meta, Struct
 
 from tercet.actors import content, events
 from tercet.actors.content import Metadata, check_depth
-from tercet.actors.events import Event
 from tercet.actors.lifecycle import TaskState
 
 from ..jsonrpc import INVALID_PARAMS, RpcError
 from ..timestamps import format_time
 
 P = TypeVar("P")
+Item = events.Task | events.StatusUpdate | events.ArtifactUpdate
+"""What a stream can carry."""
 Count = Annotated[int, Meta(ge=0)]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
 Name = Annotated[str, Meta(min_length=1)]
@@ -40,7 +41,6 @@ class SendRequest(Struct, gc=False):
     message: content.Message
     context_id: str | None
     task_id: str | None
-    metadata: Metadata | None
     blocking: bool
     history_length: int | None
     wants_push: bool
@@ -100,7 +100,7 @@ class Artifact(Wire, Generic[P]):
 
 class Status(Wire):
     state: str
-    timestamp: str
+    timestamp: str | None = None
     message: Message | None = None
 
 
@@ -110,9 +110,10 @@ class Task(Wire):
     status: Status
     artifacts: list[Artifact[Any]] = []
     history: list[Message] = []
+    metadata: Metadata | None = None
 
 
-class StatusUpdate(Wire):
+class StatusUpdate(Annotable):
     task_id: str
     context_id: str
     status: Status
@@ -154,9 +155,9 @@ class Dialect(ABC, Generic[P]):
     def write_direct(self, message: content.Message, context_id: str) -> object: ...
 
     @abstractmethod
-    def write_event(self, event: Event, task_id: str, context_id: str, final: bool) -> object: ...
+    def write_event(self, event: Item, task_id: str, context_id: str, final: bool) -> object: ...
 
-    def read_message(self, message: Message) -> content.Message:
+    def read_message(self, message: Message, request_metadata: Metadata | None) -> content.Message:
         parts: list[content.Part] = []
         try:
             for part in message.parts:
@@ -171,6 +172,7 @@ class Dialect(ABC, Generic[P]):
             message.metadata,
             message.reference_task_ids or (),
             message.extensions or (),
+            request_metadata,
         )
 
     def write_task(self, task: events.Task) -> Task:
@@ -181,10 +183,11 @@ class Dialect(ABC, Generic[P]):
             self.write_status(task.status, id, context_id),
             [self.write_artifact(artifact) for artifact in task.artifacts],
             [self.write_message(message, id, context_id) for message in task.history],
+            usage_of(task.status),
         )
 
     def write_status(self, status: events.StatusUpdate, task_id: str, context_id: str) -> Status:
-        wire = Status(self.state_names[status.state], format_time(status.at))
+        wire = Status(self.state_names[status.state], format_time(status.at) if status.at else None)
         if status.message is not None:
             wire.message = self.write_message(status.message, task_id, context_id)
         return wire
@@ -206,6 +209,10 @@ class Dialect(ABC, Generic[P]):
     def write_artifact(self, artifact: content.Artifact) -> Artifact[P]:
         parts = [self.write_part(part) for part in artifact.parts]
         return Artifact(artifact.id, parts, artifact.name, artifact.description, artifact.metadata)
+
+
+def usage_of(status: events.StatusUpdate) -> Metadata | None:
+    return None if status.usage is None else {"tercet": status.usage}
 
 
 def from_base64(text: str, field: str) -> bytes:

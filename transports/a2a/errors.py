@@ -4,6 +4,8 @@ from enum import IntEnum
 
 from tercet.actors import errors
 from tercet.actors.kernel import ActorError, Refused
+from tercet.actors.tasks.actor import NotStored
+from tercet.actors.tasks.messages import Send, Start
 
 from ..jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 
@@ -29,7 +31,17 @@ _CODES: dict[type[Exception], int] = {
 }
 
 
+def _explain(error: ActorError) -> str:
+    cause = str(error.__cause__) if isinstance(error.__cause__, NotStored) else "The task stopped."
+    if error.retry_safe or not isinstance(error.message, Send | Start):
+        return f"{cause} Try again."
+    task_id = error.message.submission.task_id
+    return f"{cause} Your message may have been taken: get task {task_id} before you send it again."
+
+
 def as_rpc_error(error: RpcError | Refused | ActorError) -> RpcError:
+    if isinstance(error, ActorError):
+        return RpcError(INTERNAL_ERROR, _explain(error))
     code = error.code if isinstance(error, RpcError) else _CODES.get(type(error), INTERNAL_ERROR)
     if not isinstance(code, Code):
         return RpcError(code, str(error))

@@ -58,9 +58,7 @@ class Operations:
     def _prepare(self, owner: Owner, request: SendRequest) -> Submission:
         if request.wants_push:
             raise _no_push()
-        return self._hub.prepare(
-            owner, request.message, request.context_id, request.task_id, request.metadata
-        )
+        return self._hub.prepare(owner, request.message, request.context_id, request.task_id)
 
     async def subscribe(self, call: Invocation) -> Stream:
         params = as_params(call.params, TaskParams)

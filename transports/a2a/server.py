@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tercet.actors.errors import Unavailable
-from tercet.actors.events import Task
+from tercet.actors.events import ArtifactUpdate, StatusUpdate, Task
 from tercet.actors.hub import Hub
 from tercet.actors.kernel import ActorError, Refused
 from tercet.actors.lifecycle import TERMINAL
@@ -19,6 +19,7 @@ from ..http.exchange import EVENT_STREAM, Exchange, HttpError
 from ..http.router import RETRY_SOON, Routes
 from ..http.settings import ServerSettings
 from ..jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Failure, Id, Result, RpcError
+from .activities import as_status
 from .card import Card
 from .dialect import Dialect
 from .errors import Code, as_rpc_error
@@ -57,6 +58,7 @@ _METHODS: dict[str, tuple[Operation, Dialect[Any]]] = {
     "tasks/pushNotificationConfig/delete": (Operations.push_config, V03),
 }
 
+_UPDATES = (ArtifactUpdate, StatusUpdate)
 _STREAMING = (Operations.stream, Operations.subscribe)
 
 _encode_into = msgspec.json.Encoder().encode_into
@@ -158,8 +160,12 @@ def _frames(page: Page, id: Id, dialect: Dialect[Any], stream: Stream) -> bytes:
     task_id, context_id = stream.subscription.task_id, page.context_id
     feed, last = page.cursor.feed.encode(), page.cursor.number
     for number, event in enumerate(page.events, last - len(page.events) + 1):
-        if type(event) is Task:
+        if isinstance(event, Task):
             event = with_history(event, stream.history_length)
+        elif not isinstance(event, _UPDATES):
+            if (status := as_status(event, f"{task_id}-{page.cursor.feed}-{number}")) is None:
+                continue
+            event = status
         # A snapshot's events stand or fall together, so only the last gives a place to resume.
         if page.exact or number == last:
             frames += b"id: %b-%d\ndata: " % (feed, number)

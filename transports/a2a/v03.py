@@ -65,10 +65,9 @@ class Version03(dialect.Dialect[Part]):
         send = as_params(params, SendParams)
         configuration = send.configuration or Configuration()
         return SendRequest(
-            message=self.read_message(send.message),
+            message=self.read_message(send.message, send.metadata),
             context_id=send.message.context_id,
             task_id=send.message.task_id,
-            metadata=send.metadata,
             blocking=configuration.blocking is not False,
             history_length=configuration.history_length,
             wants_push=bool(configuration.push_notification_config),
@@ -104,7 +103,7 @@ class Version03(dialect.Dialect[Part]):
         return self.write_message(message, None, context_id)
 
     def write_event(
-        self, event: events.Event, task_id: str, context_id: str, final: bool
+        self, event: dialect.Item, task_id: str, context_id: str, final: bool
     ) -> object:
         if isinstance(event, events.ArtifactUpdate):
             artifact = self.write_artifact(event.artifact)
@@ -112,7 +111,7 @@ class Version03(dialect.Dialect[Part]):
         if isinstance(event, events.Task):
             return self.write_task(event)
         status = self.write_status(event, task_id, context_id)
-        return StatusUpdate(task_id, context_id, status, final)
+        return StatusUpdate(task_id, context_id, status, final, metadata=dialect.usage_of(event))
 
 
 V03 = Version03()

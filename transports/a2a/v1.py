@@ -74,6 +74,7 @@ class Version1(dialect.Dialect[Part]):
     state_names = _STATE_NAMES
     states = {
         "TASK_STATE_UNSPECIFIED": None,
+        "UNRECOGNIZED": None,  # What the official JS client sends for a filter left out.
         **{name: state for state, name in _STATE_NAMES.items()},
         **dict(enumerate(_STATE_NUMBERS)),
     }
@@ -93,10 +94,9 @@ class Version1(dialect.Dialect[Part]):
         send = as_params(params, SendParams)
         message, configuration = send.message, send.configuration or Configuration()
         return SendRequest(
-            self.read_message(message),
+            self.read_message(message, send.metadata),
             message.context_id,
             message.task_id,
-            send.metadata,
             not configuration.return_immediately,
             configuration.history_length,
             bool(configuration.task_push_notification_config),
@@ -131,7 +131,7 @@ class Version1(dialect.Dialect[Part]):
         return Payload(message=self.write_message(message, None, context_id))
 
     def write_event(
-        self, event: events.Event, task_id: str, context_id: str, final: bool
+        self, event: dialect.Item, task_id: str, context_id: str, final: bool
     ) -> Payload:
         if isinstance(event, events.ArtifactUpdate):
             artifact = self.write_artifact(event.artifact)
@@ -140,7 +140,11 @@ class Version1(dialect.Dialect[Part]):
         if isinstance(event, events.Task):
             return Payload(self.write_task(event))
         status = self.write_status(event, task_id, context_id)
-        return Payload(status_update=StatusUpdate(task_id, context_id, status))
+        return Payload(
+            status_update=StatusUpdate(
+                task_id, context_id, status, metadata=dialect.usage_of(event)
+            )
+        )
 
 
 def _in_camel_case(fields: Any) -> Any:

@@ -13,6 +13,7 @@ DEFAULT_CALLER = "default"
 """The holder of `server.token`, or anyone where there are no tokens."""
 
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]{1,5})?")
+_OPERATOR_ONLY = "This needs the operator's token (server.operator_token)."
 _PREFLIGHT = [
     (b"access-control-allow-methods", b"GET, POST, DELETE"),
     (b"access-control-max-age", b"600"),
@@ -109,7 +110,16 @@ class Access:
         if self._presented(exchange) != self._operator:
             self.caller(exchange)
             if len(self._callers) > 1:
-                raise HttpError(403, "This needs the operator's token (server.operator_token).")
+                raise HttpError(403, _OPERATOR_ONLY)
+
+    def check_operator(self, exchange: Exchange) -> None:
+        """Even a sole caller, and even with no tokens: nobody may approve their own commands."""
+        if (presented := self._presented(exchange)) != self._operator:
+            raise (
+                HttpError(403, _OPERATOR_ONLY)
+                if presented in self._callers
+                else _challenge(presented)
+            )
 
     def _presented(self, exchange: Exchange) -> bytes:
         scheme, _, token = exchange.headers.get(b"authorization", b"").partition(b" ")

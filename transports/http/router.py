@@ -10,7 +10,7 @@ from .exchange import Disconnected, Exchange, HttpError
 
 Handler = Callable[[Exchange], Awaitable[None]]
 Routes = Mapping[tuple[str, str], Handler]
-"""Handlers by method and path."""
+"""Handlers by method and path. A path may end in `/*`, which stands for one more segment."""
 
 RETRY_SOON = ((b"retry-after", b"1"),)
 
@@ -47,13 +47,16 @@ class Router:
             await _refuse(exchange, HttpError(503, str(error), RETRY_SOON))
 
     def _fallback(self, method: str, exchange: Exchange) -> Handler:
-        allowed = [known for known, path in self._routes if path == exchange.path]
+        paths = exchange.path, f"{exchange.path.rpartition('/')[0]}/*"
+        allowed = {known: to for (known, path), to in self._routes.items() if path in paths}
+        if method in allowed:
+            return allowed[method]
         if not allowed:
             raise HttpError(404, f"There is nothing at {exchange.path[:200]!r}.")
         if method == "OPTIONS":
             return self._access.answer_preflight
         if method == "HEAD" and "GET" in allowed:
-            return self._routes["GET", exchange.path]
+            return allowed["GET"]
         allow = ", ".join(allowed)
         raise HttpError(405, f"{exchange.path} takes {allow}.", [(b"allow", allow.encode())])
 

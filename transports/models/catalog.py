@@ -1,7 +1,7 @@
 """Finds a model by its name, `PROVIDER/MODEL`, or says what to set."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -55,6 +55,16 @@ class _Catalog:
             name, model.context_window, model.reasoning_efforts or (), bool(model.images)
         )
         return ChatModel(info, provider, partial(self._endpoint, provider_name))
+
+    def listed(self) -> Sequence[ModelInfo]:
+        names = [
+            f"{name}/{id}" for name, p in self._providers.items() for id in p.models if id != "*"
+        ]
+        found = []
+        for name in dict.fromkeys([*names, self._default]):
+            with suppress(ModelNotConfigured):
+                found.append(self.get(name).info)
+        return found
 
     async def aclose(self) -> None:
         for endpoint in list(self._endpoints.values()):

@@ -1,0 +1,67 @@
+"""What the parts of the tool-using agent share during one turn."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..model import Usage
+from ..sessions.turn import Turn
+from . import notes
+from .files.workspace import Workspace
+from .rules import Rules
+from .settings import ApprovalSettings, Limits
+from .tool import Tool
+from .transcript import Transcript
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """The same for every turn of one agent."""
+
+    workspace: Workspace
+    tools: Callable[[Turn], Awaitable[Sequence[Tool]]]
+    system_prompt: str | None
+    reasoning_effort: str | None
+    limits: Limits
+    approvals: ApprovalSettings
+    rules: Rules
+
+
+@dataclass(eq=False)
+class Tree:
+    """What a caller's task shares with all its subagents. Each notes it, to outlast a restart."""
+
+    spent: dict[str, Usage] = field(default_factory=dict)
+    grants: set[str] = field(default_factory=set)
+    subagents: int = 0
+
+    @property
+    def total(self) -> Usage:
+        return sum(self.spent.values(), Usage())
+
+    def recall(self, spent: Mapping[str, Usage], grants: set[str]) -> None:
+        self.grants |= grants
+        for task_id, usage in spent.items():
+            if usage.tokens > self.spent.get(task_id, Usage()).tokens:
+                self.spent[task_id] = usage
+
+
+@dataclass(frozen=True)
+class Job:
+    turn: Turn
+    setup: Setup
+    transcript: Transcript
+    tree: Tree
+    workspace: Workspace
+    """The setup's, or a subagent's own folder in it."""
+    tools: Mapping[str, Tool]
+
+    def spend(self, usage: Usage) -> None:
+        spent = self.tree.spent
+        spent[self.turn.task_id] = spent.get(self.turn.task_id, Usage()) + usage
+        self.note_tree()
+
+    def note_tree(self) -> None:
+        if self.tree.spent != self.transcript.spent.get(self.turn.task_id, {}):
+            notes.Spent(self.tree.spent).add_to(self.turn)
+        for scope in sorted(self.tree.grants - self.transcript.grants):
+            notes.Granted(scope).add_to(self.turn)
