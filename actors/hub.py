@@ -10,8 +10,11 @@ import trio
 
 from .activity import Approval, Decision
 from .approvals import Approvals, Decide, Pending
+from .board.board import Board
+from .board.boards import Boards
+from .board.topic import Dispose
 from .content import Message, new_id, plain_json
-from .errors import InvalidRequest, TaskNotFound, Unavailable
+from .errors import InvalidRequest, StoreError, TaskNotFound, Unavailable
 from .events import Task
 from .janitor import Janitor
 from .kernel import ActorError, Ref, Request, System
@@ -21,6 +24,7 @@ from .services import Services
 from .sessions.actor import SessionActor
 from .sessions.messages import Configure, Quiesce
 from .sessions.traits import traits_of
+from .storage.board_records import Author
 from .storage.records import Owner, SessionKey, SessionOptions, TaskListing, TaskQuery
 from .storage.writer import Flush, Probe, Writer
 from .tasks.actor import TaskActor
@@ -120,6 +124,9 @@ class Hub:
             raise InvalidRequest(str(error)) from None
         return await self._services.sessions[session].ask(Configure(dict(changes)))
 
+    def board(self, caller: str, workspace: str, author: str) -> Board:
+        return self._services.boards.open(caller, workspace, Author(author))
+
     async def approvals(self) -> Sequence[Approval]:
         return await self._services.approvals.ask(Pending())
 
@@ -147,9 +154,11 @@ class Hub:
             # Shielded: even a cancelled runtime records how its turns ended.
             with trio.move_on_after(_UNWIND_SECONDS, shield=True):
                 await self._quiesce(interrupt=True)
-            services.halted = True
+            services.halted = services.boards.closed = True
             with trio.move_on_after(_LAST_COMMIT_SECONDS, shield=True):
                 await _ask_all([self._tasks[task_id] for task_id in self._tasks], Halt())
+                topics = services.boards.topics
+                await _ask_all([topics[key] for key in topics], Dispose())
                 with suppress(ActorError):
                     await services.writer.ask(Flush())
 
@@ -169,7 +178,7 @@ def _check_ids(owner: Owner, context_id: str, task_id: str = "") -> None:
 
 async def _ask_all(actors: Iterable[Ref[Any]], request: Request[None]) -> None:
     async def ask(actor: Ref[Any]) -> None:
-        with suppress(ActorError):
+        with suppress(ActorError, StoreError):
             await actor.ask(request)
 
     async with trio.open_nursery() as nursery:
@@ -182,6 +191,9 @@ async def open_hub(system: System, services: Services, patience: float = 5) -> A
     """Start the actors, and pick up what the last process left. The system stops them."""
     linger = services.linger
     services.writer = await system.spawn(Writer, services.store, name="store", capacity=sys.maxsize)
+    services.boards = Boards(
+        system, services.store, services.writer, services.clock, services.board_limits
+    )
     services.approvals = await system.spawn(Approvals, name="approvals")
     services.tasks = system.keyed(
         TaskActor, services, name="tasks", idle_timeout=linger, max_idle=256

@@ -43,7 +43,8 @@ class Janitor(Actor[Sweep]):
         try:
             await self._recover("The task was lost after repeated failures of the store.")
             await self._reclaim()
-        except StoreError as error:
+            await self._services.boards.sweep(_BATCH)
+        except (StoreError, ActorError) as error:
             log.error("sweep failed", extra={"reason": str(error)})
         self.after(self._services.linger / 2, Sweep())
 

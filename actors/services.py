@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from .approvals import ApprovalMail
+from .board.boards import Boards
+from .board.rules import BoardLimits
 from .clock import Clock
 from .kernel import Keyed, Ref
 from .model import Models
@@ -31,8 +33,10 @@ class Services:
     task_ttl: float = 7 * 24 * 3600
     conversation_ttl: float | None = None
     secrets: Iterable[str] = ()
+    board_limits: BoardLimits = field(default_factory=BoardLimits)
 
     approvals: Ref[ApprovalMail] = field(init=False)
+    boards: Boards = field(init=False)
     writer: Ref[WriterMail] = field(init=False)
     tasks: Keyed[str, TaskMail] = field(init=False)
     sessions: Keyed[SessionKey, SessionMail] = field(init=False)

@@ -65,6 +65,7 @@ async def open_runtime(
             turn_timeout=settings.turn_timeout,
             task_ttl=settings.task_ttl,
             conversation_ttl=settings.conversation_ttl,
+            board_limits=settings.board,
             secrets=sorted({*settings.secrets(), operator_token}, key=len, reverse=True),
         )
         system = await stack.enter_async_context(open_system(stop_timeout=1))

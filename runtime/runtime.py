@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
 from tercet.actors.activity import Approval, Decision
+from tercet.actors.board import Board
+from tercet.actors.board.rules import DEFAULT_WORKSPACE
 from tercet.actors.content import Content, Message, Metadata, as_parts, new_id, plain_json
 from tercet.actors.events import Task
 from tercet.actors.hub import Hub
@@ -94,6 +96,16 @@ class Runtime:
         """
         session = SessionKey(Owner(DEFAULT_AGENT, caller), context_id)
         return await self._hub.configure(session, changes)
+
+    def board(
+        self,
+        workspace: str = DEFAULT_WORKSPACE,
+        *,
+        author: str | None = None,
+        caller: str = DEFAULT_CALLER,
+    ) -> Board:
+        """A caller's blackboard. What is written through it bears the name `author`."""
+        return self._hub.board(caller, workspace, caller if author is None else author)
 
     async def approvals(self) -> Sequence[Approval]:
         """What waits for a decision, oldest first. Each is also an event of its task."""

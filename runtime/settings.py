@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field, to_builtins
 from msgspec.structs import asdict, force_setattr
 
 from tercet.actors.agent.settings import ApprovalSettings, Limits
+from tercet.actors.board.rules import BoardLimits
 from tercet.runtime.settings_checks import HIDDEN, check_providers, check_server
 from tercet.runtime.settings_schema import (
     ANY_NAME,
@@ -78,6 +79,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     card: CardSettings = field(default_factory=CardSettings)
     limits: Limits = field(default_factory=Limits)
     approvals: ApprovalSettings = field(default_factory=ApprovalSettings)
+    board: BoardLimits = field(default_factory=BoardLimits)
     providers: dict[str, ProviderSettings] = {}
     mcp: dict[str, McpSettings] = {}
 

@@ -9,11 +9,11 @@ from tercet.actors.errors import ApprovalNotFound
 from tercet.actors.hub import Hub
 from tercet.actors.lifecycle import TERMINAL, TaskState
 from tercet.actors.storage.records import TaskQuery, TaskRecord
+from tercet.actors.timestamps import format_time
 
 from .http.access import Access
 from .http.exchange import Exchange, HttpError
 from .http.router import Routes
-from .timestamps import format_time
 
 _MAX_LIMIT = 1000
 _UNCACHED = ((b"cache-control", b"no-store"),)

@@ -10,6 +10,8 @@ import trio
 
 from ..errors import SessionBusy, StoreError
 from ..lifecycle import ACTIVE, TERMINAL, TaskState
+from .board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
+from .memory_boards import MemoryBoards
 from .records import (
     JournalEntry,
     LogEntry,
@@ -57,13 +59,14 @@ class MemoryStore:
         self._records: dict[str, TaskRecord] = {}
         self._journals: dict[str, list[JournalEntry]] = {}
         self._sessions: dict[SessionKey, _Session] = {}
+        self._boards = MemoryBoards()
 
     def reopen(self) -> "MemoryStore":
         """The same contents as the next process would find them, were this one to die now."""
         successor = MemoryStore(durable=self.durable)
         successor.epoch = self.epoch + 1
         successor._records, successor._journals = self._records, self._journals
-        successor._sessions = self._sessions
+        successor._sessions, successor._boards = self._sessions, self._boards
         return successor
 
     async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
@@ -77,11 +80,14 @@ class MemoryStore:
             session.epoch = self.epoch
         return self.epoch
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[StoreError | None]:
+    async def commit(self, writes: Sequence[Write | TopicWrite]) -> Sequence[StoreError | None]:
         await self.interfere("commit")
         return [self._apply(write) for write in writes]
 
-    def _apply(self, write: Write) -> StoreError | None:
+    def _apply(self, write: Write | TopicWrite) -> StoreError | None:
+        if isinstance(write, TopicWrite):
+            self._boards.apply(write)
+            return None
         session = self._sessions.setdefault(write.session, _Session(write.epoch))
         if session.epoch != write.epoch:
             return SessionBusy("Another process has taken over the conversation.")
@@ -113,6 +119,18 @@ class MemoryStore:
         await self.interfere("load_session")
         session = self._sessions.get(key) or _Session(self.epoch)
         return StoredSession(list(session.log), session.state, session.options)
+
+    async def load_topic(self, key: TopicKey) -> StoredTopic | None:
+        await self.interfere("load_topic")
+        return self._boards.load_topic(key)
+
+    async def load_boards(self, caller: str) -> StoredBoards:
+        await self.interfere("load_boards")
+        return self._boards.load_boards(caller)
+
+    async def topics_due(self, now: float, limit: int) -> Sequence[TopicKey]:
+        await self.interfere("topics_due")
+        return self._boards.topics_due(now)[:limit]
 
     async def list_tasks(self, query: TaskQuery) -> TaskListing:
         await self.interfere("list_tasks")

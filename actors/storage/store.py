@@ -5,6 +5,7 @@ from typing import Protocol
 
 from ..errors import StoreError
 from ..lifecycle import TaskState
+from .board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
 from .records import (
     SessionKey,
     Stale,
@@ -35,7 +36,7 @@ class Store(Protocol):
     async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
         """Own each session and give its epoch, or `SessionBusy` if a live process owns it."""
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[StoreError | None]:
+    async def commit(self, writes: Sequence[Write | TopicWrite]) -> Sequence[StoreError | None]:
         """Make each write durable, or give its error: `SessionBusy` if its epoch is past."""
 
     async def delete(self, stale: Stale) -> None:
@@ -44,6 +45,13 @@ class Store(Protocol):
     async def load_task(self, task_id: str) -> StoredTask | None: ...
 
     async def load_session(self, key: SessionKey) -> StoredSession: ...
+
+    async def load_topic(self, key: TopicKey) -> StoredTopic | None: ...
+
+    async def load_boards(self, caller: str) -> StoredBoards: ...
+
+    async def topics_due(self, now: float, limit: int) -> Sequence[TopicKey]:
+        """Topics that hold an entry which has expired."""
 
     async def list_tasks(self, query: TaskQuery) -> TaskListing: ...
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ..errors import StoreError
 from ..kernel import Actor, ActorStopped, Ref, Reply, Request
+from .board_records import TopicWrite
 from .records import SessionKey, Stale, Write
 from .store import Store
 
@@ -23,14 +24,14 @@ _AILING_SECONDS = 5.0
 
 
 class Saved(Struct, frozen=True, gc=False):
-    write: Write
+    write: Write | TopicWrite
     error: StoreError | None
 
 
 class Save(Struct, frozen=True, gc=False):
     """Commit this, then tell `sender`. A sender has one at a time, which bounds the mailbox."""
 
-    write: Write
+    write: Write | TopicWrite
     sender: Ref[Saved]
 
 
@@ -61,9 +62,12 @@ class Probe(Request[None], frozen=True):
 WriterMail = Save | Commit | Claim | Delete | Flush | Probe
 
 
+_Pending = tuple[Write | TopicWrite, Ref[Saved] | Reply[None]]
+
+
 @dataclass(slots=True)
 class _Batch:
-    saves: list[tuple[Write, Ref[Saved] | Reply[None]]] = field(default_factory=list)
+    saves: list[_Pending] = field(default_factory=list)
     deletes: list[tuple[Stale, Reply[None]]] = field(default_factory=list)
     claims: list[tuple[SessionKey, Reply[int]]] = field(default_factory=list)
     flushes: list[Reply[None]] = field(default_factory=list)
@@ -120,7 +124,7 @@ class Writer(Actor[WriterMail]):
                 flushed.resolve(None)
         self._busy = False
 
-    async def _commit(self, saves: list[tuple[Write, Ref[Saved] | Reply[None]]]) -> None:
+    async def _commit(self, saves: list[_Pending]) -> None:
         try:
             errors = await self._store.commit([write for write, _ in saves])
             self._ailing_until = -math.inf
@@ -128,7 +132,7 @@ class Writer(Actor[WriterMail]):
             self._ailing_until = trio.current_time() + _AILING_SECONDS
             errors = [_as_store_error(error)] * len(saves)
         for (write, sender), failure in zip(saves, errors, strict=True):
-            if failure is not None:
+            if failure is not None and isinstance(write, Write):
                 self._epochs.pop(write.session, None)
             if isinstance(sender, Ref):
                 with suppress(ActorStopped):

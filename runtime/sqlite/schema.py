@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,7 +69,31 @@ _SCHEMA = (
             WHERE (agent, caller, state) = (old.agent, old.caller, old.state);
         DELETE FROM task_journal WHERE task_id = old.id;
         END""",
+    """CREATE TABLE topics (
+        id INTEGER PRIMARY KEY,
+        caller TEXT NOT NULL, workspace TEXT NOT NULL, topic TEXT NOT NULL,
+        next_expiry REAL,
+        oldest_broadcast INTEGER NOT NULL,
+        record BLOB NOT NULL,
+        UNIQUE (caller, workspace, topic))""",
+    "CREATE INDEX topics_by_expiry ON topics (next_expiry)",
+    """CREATE TABLE entries (
+        topic INTEGER NOT NULL, key TEXT NOT NULL, record BLOB NOT NULL,
+        PRIMARY KEY (topic, key))""",
+    """CREATE TABLE broadcasts (
+        topic INTEGER NOT NULL, number INTEGER NOT NULL, record BLOB NOT NULL,
+        PRIMARY KEY (topic, number))""",
+    """CREATE TRIGGER ring_turned AFTER UPDATE OF oldest_broadcast ON topics BEGIN
+        DELETE FROM broadcasts WHERE topic = new.id AND number < new.oldest_broadcast;
+        END""",
+    """CREATE TRIGGER topic_deleted AFTER DELETE ON topics BEGIN
+        DELETE FROM entries WHERE topic = old.id;
+        DELETE FROM broadcasts WHERE topic = old.id;
+        END""",
+    "CREATE TABLE version_floors (caller TEXT PRIMARY KEY, version INTEGER NOT NULL)",
 )
+
+_ROWS_A_STATEMENT = 64
 
 
 def create_private(path: Path) -> None:
@@ -82,6 +107,16 @@ def connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(
         path, timeout=10, isolation_level=None, check_same_thread=False, cached_statements=512
     )
+
+
+def insert(db: sqlite3.Connection, target: str, values: Sequence[object], then: str = "") -> None:
+    # Many rows to a statement: `executemany` gives up the GIL and fights for it again on every
+    # row, which costs the event loop more than the rows do.
+    width = target.count(",") + 1
+    for start in range(0, len(values), width * _ROWS_A_STATEMENT):
+        chunk = values[start : start + width * _ROWS_A_STATEMENT]
+        rows = ",".join([f"({','.join('?' * width)})"] * (len(chunk) // width))
+        db.execute(f"INSERT INTO {target} VALUES {rows} {then}", chunk)
 
 
 def prepare_for_writing(db: sqlite3.Connection, path: Path) -> None:

@@ -11,6 +11,7 @@ import trio
 
 from tercet.actors.errors import StoreError
 from tercet.actors.lifecycle import TaskState
+from tercet.actors.storage.board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
 from tercet.actors.storage.records import (
     SessionKey,
     Stale,
@@ -22,7 +23,7 @@ from tercet.actors.storage.records import (
     Write,
 )
 
-from . import reading, schema, writing
+from . import boards, reading, schema, writing
 from .processes import Processes
 
 R = TypeVar("R")
@@ -57,7 +58,7 @@ class SqliteStore:
     async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
         return await self._write(writing.claim, self._processes, sessions)
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[StoreError | None]:
+    async def commit(self, writes: Sequence[Write | TopicWrite]) -> Sequence[StoreError | None]:
         return await self._write(writing.commit, writes)
 
     async def delete(self, stale: Stale) -> None:
@@ -68,6 +69,15 @@ class SqliteStore:
 
     async def load_session(self, key: SessionKey) -> StoredSession:
         return await self._read(reading.load_session, key)
+
+    async def load_topic(self, key: TopicKey) -> StoredTopic | None:
+        return await self._read(boards.load_topic, key)
+
+    async def load_boards(self, caller: str) -> StoredBoards:
+        return await self._read(boards.load_boards, caller)
+
+    async def topics_due(self, now: float, limit: int) -> Sequence[TopicKey]:
+        return await self._read(boards.topics_due, now, limit)
 
     async def list_tasks(self, query: TaskQuery) -> TaskListing:
         return await self._read(reading.list_tasks, query)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import msgspec
 
 from tercet.actors.errors import SessionBusy, StoreError
+from tercet.actors.storage.board_records import TopicWrite
 from tercet.actors.storage.records import SessionKey, Stale, Write
 
+from .boards import write_topics
 from .processes import Processes
+from .schema import insert
 
-_ROWS_A_STATEMENT = 64
 IS_SESSION = "(agent, caller, context_id) = (?, ?, ?)"
 
 _encode = msgspec.json.Encoder().encode
@@ -20,7 +22,7 @@ def columns_of(key: SessionKey) -> tuple[str, str, str]:
     return key.owner.agent, key.owner.caller, key.context_id
 
 
-def commit(db: sqlite3.Connection, writes: Sequence[Write]) -> list[StoreError | None]:
+def commit(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite]) -> list[StoreError | None]:
     try:
         _commit_together(db, writes)
         return [None] * len(writes)
@@ -29,15 +31,19 @@ def commit(db: sqlite3.Connection, writes: Sequence[Write]) -> list[StoreError |
             return [commit(db, [write])[0] for write in writes]
         if str(error) == "fenced":
             return [SessionBusy("Another process has taken over the conversation.")]
-        return [StoreError(f"The task cannot be stored: {error}.")]
+        return [StoreError(f"It cannot be stored: {error}.")]
 
 
-def _commit_together(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
+def _commit_together(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite]) -> None:
     sessions: list[object] = []
     tasks: list[object] = []
     journal: list[object] = []
     log: list[object] = []
+    topics: list[TopicWrite] = []
     for write in writes:
+        if isinstance(write, TopicWrite):
+            topics.append(write)
+            continue
         key, record = columns_of(write.session), write.record
         options = None if write.options is None else _encode(write.options)
         sessions += (*key, write.epoch, int(write.keep_session), write.at, write.state, options)
@@ -49,7 +55,7 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
             log += (*key, _encode(write.log))
     with db:
         db.execute("BEGIN IMMEDIATE")
-        _insert(
+        insert(
             db,
             "sessions (agent, caller, context_id, epoch, kept, updated_at, state, options)",
             sessions,
@@ -58,26 +64,16 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
             " state = coalesce(excluded.state, state),"
             " options = coalesce(excluded.options, options)",
         )
-        _insert(
+        insert(
             db,
             "tasks (id, agent, caller, context_id, state, updated_at, record)",
             tasks,
             "ON CONFLICT DO UPDATE SET"
             " state = excluded.state, updated_at = excluded.updated_at, record = excluded.record",
         )
-        _insert(db, "task_journal (task_id, entries)", journal)
-        _insert(db, "session_log (agent, caller, context_id, entries)", log)
-
-
-def _insert(db: sqlite3.Connection, target: str, values: list[object], then: str = "") -> None:
-    # Many rows to a statement: `executemany` gives up the GIL and fights for it again on every
-    # row, which costs the event loop more than the rows do.
-    width = target.count(",") + 1
-    row = f"({','.join('?' * width)})"
-    for start in range(0, len(values), width * _ROWS_A_STATEMENT):
-        chunk = values[start : start + width * _ROWS_A_STATEMENT]
-        rows = ",".join([row] * (len(chunk) // width))
-        db.execute(f"INSERT INTO {target} VALUES {rows} {then}", chunk)
+        insert(db, "task_journal (task_id, entries)", journal)
+        insert(db, "session_log (agent, caller, context_id, entries)", log)
+        write_topics(db, topics)
 
 
 def claim(

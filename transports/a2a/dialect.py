@@ -11,9 +11,9 @@ from msgspec import Meta, Struct
 from tercet.actors import content, events
 from tercet.actors.content import Metadata, check_depth
 from tercet.actors.lifecycle import TaskState
+from tercet.actors.timestamps import format_time
 
 from ..jsonrpc import INVALID_PARAMS, RpcError
-from ..timestamps import format_time
 
 P = TypeVar("P")
 Item = events.Task | events.StatusUpdate | events.ArtifactUpdate

@@ -1,0 +1,83 @@
+"""The statements and queries of the blackboard."""
+
+import sqlite3
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.json import Decoder
+from msgspec.structs import astuple
+
+from tercet.actors.storage.board_records import (
+    BroadcastRecord,
+    EntryRecord,
+    StoredBoards,
+    StoredTopic,
+    TopicKey,
+    TopicRecord,
+    TopicWrite,
+)
+
+from .schema import insert
+
+_IS_TOPIC = "(caller, workspace, topic) = (?, ?, ?)"
+
+_encode = msgspec.json.Encoder().encode
+_topic = Decoder(TopicRecord).decode
+_entry = Decoder(EntryRecord).decode
+_broadcast = Decoder(BroadcastRecord).decode
+
+
+def write_topics(db: sqlite3.Connection, writes: Sequence[TopicWrite]) -> None:
+    """Call inside a transaction."""
+    for write in writes:
+        key, record = astuple(write.key), write.record
+        if record.is_empty:
+            db.execute(f"DELETE FROM topics WHERE {_IS_TOPIC}", key)
+            db.execute(
+                "INSERT INTO version_floors VALUES (?, ?)"
+                " ON CONFLICT DO UPDATE SET version = max(version, excluded.version)",
+                (write.key.caller, record.version),
+            )
+            continue
+        ((id,),) = db.execute(
+            "INSERT INTO topics (caller, workspace, topic, next_expiry, oldest_broadcast, record)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record,"
+            " next_expiry = excluded.next_expiry, oldest_broadcast = excluded.oldest_broadcast"
+            " RETURNING id",
+            (*key, record.next_expiry, write.oldest_broadcast, _encode(record)),
+        ).fetchall()
+        kept = [v for k, e in write.entries.items() if e is not None for v in (id, k, _encode(e))]
+        replace = "ON CONFLICT DO UPDATE SET record = excluded.record"
+        insert(db, "entries (topic, key, record)", kept, replace)
+        if gone := [(id, key) for key, entry in write.entries.items() if entry is None]:
+            db.executemany("DELETE FROM entries WHERE topic = ? AND key = ?", gone)
+        said = [value for each in write.broadcasts for value in (id, each.number, _encode(each))]
+        insert(db, "broadcasts (topic, number, record)", said)
+
+
+def load_topic(db: sqlite3.Connection, key: TopicKey) -> StoredTopic | None:
+    row = db.execute(f"SELECT id, record FROM topics WHERE {_IS_TOPIC}", astuple(key)).fetchone()
+    if row is None:
+        return None
+    id, record = row
+    entries = db.execute("SELECT record FROM entries WHERE topic = ?", (id,))
+    broadcasts = db.execute("SELECT record FROM broadcasts WHERE topic = ? ORDER BY number", (id,))
+    return StoredTopic(
+        _topic(record),
+        [_entry(entry) for (entry,) in entries],
+        [_broadcast(broadcast) for (broadcast,) in broadcasts],
+    )
+
+
+def load_boards(db: sqlite3.Connection, caller: str) -> StoredBoards:
+    rows = db.execute("SELECT workspace, topic, record FROM topics WHERE caller = ?", (caller,))
+    topics = {
+        TopicKey(caller, workspace, topic): _topic(record) for workspace, topic, record in rows
+    }
+    floor = db.execute("SELECT version FROM version_floors WHERE caller = ?", (caller,)).fetchone()
+    return StoredBoards(topics, floor[0] if floor else 0)
+
+
+def topics_due(db: sqlite3.Connection, now: float, limit: int) -> list[TopicKey]:
+    query = "SELECT caller, workspace, topic FROM topics WHERE next_expiry <= ? LIMIT ?"
+    return [TopicKey(*row) for row in db.execute(query, (now, limit))]
