@@ -151,10 +151,10 @@ def _adapt(
             return result or ""
         return msgspec.json.encode(result).decode()
 
-    return ToolSpec(name, inspect.getdoc(function) or "", _schema_of(shape)), run
+    return ToolSpec(name, inspect.getdoc(function) or "", schema_of(shape)), run
 
 
-def _schema_of(shape: type) -> dict[str, Any]:
+def schema_of(shape: type) -> dict[str, Any]:
     """With definitions written in place, since not every provider follows a `$ref`."""
     schema = msgspec.json.schema(shape)
     definitions, recursive = schema.pop("$defs"), set()
