@@ -28,7 +28,7 @@ class HttpError(Exception):
 
 
 class Disconnected(Exception):
-    """The client went away before its request was whole."""
+    """The client went away before its request was whole, or its WebSocket has closed."""
 
 
 class Exchange:

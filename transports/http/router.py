@@ -7,51 +7,61 @@ from tercet.actors.errors import Unavailable
 from .access import Access
 from .asgi import Receive, Scope, Send
 from .exchange import Disconnected, Exchange, HttpError
+from .websocket import Upgrade
 
 Handler = Callable[[Exchange], Awaitable[None]]
 Routes = Mapping[tuple[str, str], Handler]
-"""Handlers by method and path. A path may end in `/*`, which stands for one more segment."""
+"""Handlers by method and path. A path may end in `/*`, which stands for one more segment.
+
+The method "WEBSOCKET" takes upgrades, for `accept_websocket`.
+"""
 
 RETRY_SOON = ((b"retry-after", b"1"),)
 
 _PROBES = ("/healthz", "/readyz")
+_UPGRADE = ((b"upgrade", b"websocket"), (b"connection", b"upgrade"))
 
 
 class Router:
     def __init__(self, access: Access, routes: Routes) -> None:
         self._access = access
-        self._routes = routes
+        # Kept apart, or a plain request could name "WEBSOCKET" as its method.
+        self._routes = {route: to for route, to in routes.items() if route[0] != "WEBSOCKET"}
+        self._sockets = {path: to for (method, path), to in routes.items() if method == "WEBSOCKET"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await self._handle(Exchange(scope, receive, send))
+            await _answer(Exchange(scope, receive, send), self._route)
         elif scope["type"] == "websocket":
-            await send({"type": "websocket.close"})
+            upgrade = Upgrade(scope, receive, send)
+            await _answer(upgrade, lambda _: upgrade.run(self._route_upgrade))
         else:  # Lifespan. `open_runtime` does the starting and stopping, so only be polite.
             for _ in ("startup", "shutdown"):
                 await send({"type": f"{(await receive())['type']}.complete"})
 
-    async def _handle(self, exchange: Exchange) -> None:
-        try:
-            # Probes tell nothing, and orchestrators send them under any name.
-            if exchange.path not in _PROBES:
-                self._access.check_site(exchange)
-            method = exchange.scope["method"]
-            handler = self._routes.get((method, exchange.path)) or self._fallback(method, exchange)
-            await handler(exchange)
-        except (Disconnected, ConnectionError):
-            pass  # The client left. No task is its connection's to end.
-        except HttpError as error:
-            await _refuse(exchange, error)
-        except Unavailable as error:
-            await _refuse(exchange, HttpError(503, str(error), RETRY_SOON))
+    def _route(self, exchange: Exchange) -> Awaitable[None]:
+        # Probes tell nothing, and orchestrators send them under any name.
+        if exchange.path not in _PROBES:
+            self._access.check_site(exchange)
+        method = exchange.scope["method"]
+        handler = self._routes.get((method, exchange.path)) or self._fallback(method, exchange)
+        return handler(exchange)
+
+    def _route_upgrade(self, exchange: Exchange) -> Awaitable[None]:
+        self._access.check_site(exchange)
+        for path in _patterns(exchange.path):
+            if path in self._sockets:
+                return self._sockets[path](exchange)
+        raise HttpError(404, f"There is no WebSocket at {exchange.path[:200]!r}.")
 
     def _fallback(self, method: str, exchange: Exchange) -> Handler:
-        paths = exchange.path, f"{exchange.path.rpartition('/')[0]}/*"
+        paths = _patterns(exchange.path)
         allowed = {known: to for (known, path), to in self._routes.items() if path in paths}
         if method in allowed:
             return allowed[method]
         if not allowed:
+            if self._sockets.keys() & paths:
+                raise HttpError(426, f"{exchange.path[:200]!r} takes only a WebSocket.", _UPGRADE)
             raise HttpError(404, f"There is nothing at {exchange.path[:200]!r}.")
         if method == "OPTIONS":
             return self._access.answer_preflight
@@ -59,6 +69,21 @@ class Router:
             return allowed["GET"]
         allow = ", ".join(allowed)
         raise HttpError(405, f"{exchange.path} takes {allow}.", [(b"allow", allow.encode())])
+
+
+def _patterns(path: str) -> tuple[str, str]:
+    return path, f"{path.rpartition('/')[0]}/*"
+
+
+async def _answer(exchange: Exchange, handler: Handler) -> None:
+    try:
+        await handler(exchange)
+    except (Disconnected, ConnectionError):
+        pass  # The client left. No task is its connection's to end.
+    except HttpError as error:
+        await _refuse(exchange, error)
+    except Unavailable as error:
+        await _refuse(exchange, HttpError(503, str(error), RETRY_SOON))
 
 
 async def _refuse(exchange: Exchange, error: HttpError) -> None:
