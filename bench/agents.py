@@ -1,4 +1,6 @@
-"""The agents that Tercet runs, besides its own echo."""
+"""The agents that Tercet runs, besides its own, and a tool."""
+
+import time
 
 from tercet.actors import Turn
 
@@ -8,3 +10,8 @@ async def chunks(turn: Turn) -> None:
     count, tag = turn.text.split()
     for index in range(int(count)):
         await turn.say(f"{tag}.{index} ")
+
+
+async def stamp(sent: float) -> str:
+    """Not read-only, so a call is stored before it runs, and again after."""
+    return f"sent {sent!r} ran {time.monotonic()!r}"

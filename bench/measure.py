@@ -29,6 +29,8 @@ class Sample(Struct, frozen=True):
     cpu_us: float | None  # of the contender's process, all threads, for each operation
     peak_memory_mb: float | None
     generator_cpu_percent: float | None  # of one core
+    store_ms: float | None = None  # the median from a model's reply to its tool's start
+    written_kb: float | None = None  # to files, for each operation
 
 
 class Meter:
@@ -60,7 +62,7 @@ def _percentile_ms(ordered: Sequence[float], percent: int) -> float | None:
     return ordered[len(ordered) * percent // 100] * 1e3 if ordered else None
 
 
-# The standard library cannot watch a running process, so these two figures need Linux's /proc.
+# The standard library cannot watch a running process, so these figures need Linux's /proc.
 _HAS_PROC = Path("/proc/self/status").exists()
 
 
@@ -70,6 +72,13 @@ def _cpu_seconds(pid: int) -> float:
     after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2]
     user_ticks, system_ticks = after_name.split()[11:13]
     return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def written_bytes(pid: int) -> int:
+    """To files so far. What is sent on a socket does not count."""
+    if not _HAS_PROC:
+        return 0
+    return int(Path(f"/proc/{pid}/io").read_text().partition("wchar:")[2].split()[0])
 
 
 def _peak_memory_mb(pid: int) -> float | None:

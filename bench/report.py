@@ -20,6 +20,8 @@ BUSY_GENERATOR_PERCENT = 80
 COLUMNS = {
     "p50_ms": "p50 ms",
     "p99_ms": "p99 ms",
+    "store_ms": "store ms",
+    "written_kb": "written KB",
     "cpu_us": "CPU µs",
     "peak_memory_mb": "peak MB",
     "generator_cpu_percent": "generator %",
@@ -28,7 +30,9 @@ COLUMNS = {
 LEGEND = """\
 Figures are medians of the rounds; the spread is the slowest and the fastest round's rate.
 CPU is the contender's, for each operation. "generator %" is the load generator's share of a core.
-"ratio" is Tercet's rate over the rival's."""
+"ratio" is Tercet's rate over the rival's.
+In `steps`, latency runs from the model's reply to its next request, and the rate is its inverse.
+"store ms" is the part before the tool starts, with one commit. "written KB" is for a turn."""
 
 
 class Machine(Struct):

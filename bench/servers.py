@@ -22,6 +22,7 @@ from bench.harness import CHECKOUT, TERCET, Contender, NotInstalled, package_ver
 from bench.measure import STALL_SECONDS, Load, Meter, RoundFailed, Sample
 
 HOST = "127.0.0.1"
+AGENTS = CHECKOUT / "bench" / "agents.py"
 RIVALS = CHECKOUT / "bench" / "rivals"
 JS_SDK = "@a2a-js/sdk"
 
@@ -32,8 +33,8 @@ def a2a_servers(agent: str, exchange: Callable[[int], Exchange]) -> list[Contend
     """Every server running `agent`, under a load of the requests that `exchange` makes."""
 
     def measure(command: Command, load: Load, folder: Path) -> Sample:
-        port = _free_port()
-        with _serving(command(agent, port, folder), port, folder) as pid:
+        port = free_port()
+        with serving(command(agent, port, folder), port, folder) as pid:
             generator = Generator((HOST, port), exchange)
             generator.run(load.concurrency, load.warmup_seconds)
             meter = Meter(pid)
@@ -49,11 +50,14 @@ def a2a_servers(agent: str, exchange: Callable[[int], Exchange]) -> list[Contend
     ]
 
 
-def _tercet(agent: str, port: int, folder: Path) -> list[str]:
+def tercet_serve(port: int, folder: Path) -> list[str]:
     program = Path(sysconfig.get_path("scripts"), "tercet")
-    function = f"{CHECKOUT / 'bench' / 'agents.py'}:{agent}"
-    choice = ["--mode", "echo"] if agent == "echo" else ["--agent", function]
-    return [str(program), "serve", "--port", str(port), "--state-dir", str(folder / "db"), *choice]
+    return [str(program), "serve", "--port", str(port), "--state-dir", str(folder / "db")]
+
+
+def _tercet(agent: str, port: int, folder: Path) -> list[str]:
+    choice = ["--mode", "echo"] if agent == "echo" else ["--agent", f"{AGENTS}:{agent}"]
+    return [*tercet_serve(port, folder), *choice]
 
 
 def _python_sdk(handler: str, agent: str, port: int, folder: Path) -> list[str]:
@@ -83,13 +87,13 @@ def _environment(folder: Path) -> dict[str, str]:
     }
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 @contextmanager
-def _serving(command: list[str], port: int, folder: Path) -> Iterator[int]:
+def serving(command: list[str], port: int, folder: Path) -> Iterator[int]:
     log = folder / "log"
     with log.open("wb") as output:
         process = subprocess.Popen(

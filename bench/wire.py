@@ -54,8 +54,10 @@ _decode = msgspec.json.Decoder(_Response).decode
 _event_data = re.compile(rb"\ndata:(.*)").findall
 
 
-def request(method: str, number: int, text: str) -> bytes:
+def request(method: str, number: int, text: str, context_id: str | None = None) -> bytes:
     message = {"messageId": f"m-{number}", "role": "ROLE_USER", "parts": [{"text": text}]}
+    if context_id is not None:
+        message["contextId"] = context_id
     return msgspec.json.encode(
         {"jsonrpc": "2.0", "id": number, "method": method, "params": {"message": message}}
     )

@@ -1,5 +1,5 @@
 """One module a scenario. To add one, give it a `SCENARIO` and list it here."""
 
-from bench.scenarios import ask, send, stream, tell
+from bench.scenarios import ask, send, steps, stream, tell
 
-SCENARIOS = {module.SCENARIO.name: module.SCENARIO for module in (send, stream, ask, tell)}
+SCENARIOS = {module.SCENARIO.name: module.SCENARIO for module in (send, stream, steps, ask, tell)}
