@@ -120,7 +120,7 @@ class Call:
         await self._show(status="running")
         if not tool.repeatable:
             notes.Started(self.open_call.index).add_to(self.turn)
-            await self.turn.checkpoint()
+        await self.turn.checkpoint()  # The step itself shares this commit.
 
     async def _return(self, outcome: str | ToolError) -> None:
         failed = isinstance(outcome, ToolError)
@@ -161,7 +161,7 @@ class Call:
             title=update.title,
             command=command,
             path=path,
-            diff=diff,
+            diff=diff and self._fit_to_show(diff),  # The old text may hold a secret.
             arguments=update.arguments if command is None and diff is None else None,
             call_id=update.id,
         )

@@ -5,10 +5,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..activity import Notice
-from ..model import ChatMessage, ContextOverflow, Model, Prompt, ToolMessage, UserMessage
+from ..model import (
+    AssistantMessage,
+    ChatMessage,
+    ContextOverflow,
+    Model,
+    Prompt,
+    ToolMessage,
+    UserMessage,
+)
 from . import notes
 from .job import Job
-from .prompting import tokens_in, without_images
+from .prompting import CUT_OFF, abridge, tokens_in, without_images
 from .transcript import Transcript
 
 _FULL = 0.8
@@ -18,6 +26,7 @@ _SPARED = 0.16
 """The share that the newest messages may keep as they are."""
 
 _LONG_RESULT = 8192
+_SHORT = 256
 _LONGEST_SUMMARY = 8192
 
 _INSTRUCTION = """\
@@ -76,7 +85,7 @@ class Compactor:
             while await self._summarise(window, spared):
                 pass
         if self._is_full(window):  # The newest results are too much by themselves.
-            self._trim(min(_LONG_RESULT, max(window // spared, 200)), 0)
+            self._trim(self._share_of_a_result(window), 0)
         if self._transcript.tokens < before:
             await self._job.turn.emit(Notice("The conversation was compacted to fit the model."))
 
@@ -87,7 +96,8 @@ class Compactor:
         tokens -= tokens_in(messages[start])
         while start and (tokens := tokens - tokens_in(messages[start - 1])) >= 0:
             start -= 1
-        return len(messages) - _boundary(messages, start)
+        cuts = [i for i, message in enumerate(messages) if not isinstance(message, ToolMessage)]
+        return len(messages) - next((cut for cut in cuts if cut >= start), cuts[-1])
 
     def _trim(self, limit: int, spared: int) -> None:
         messages = self._transcript.messages
@@ -95,40 +105,78 @@ class Compactor:
         if any(isinstance(m, ToolMessage) and len(m.text) > limit for m in older):
             notes.Trimmed(limit, spared).add_to(self._job.turn)
 
+    def _share_of_a_result(self, window: int) -> int:
+        """How many characters each may keep, if all are to take about a quarter of the context."""
+        lengths = [len(m.text) for m in self._transcript.messages if isinstance(m, ToolMessage)]
+        limit = _LONG_RESULT
+        while limit > _SHORT and sum(min(length, limit) for length in lengths) > window:
+            limit //= 2
+        return limit
+
     async def _summarise(self, window: int, spared: int) -> bool:
         """Summarise what is not spared, or as much of it as fits. True if some is left to do."""
-        job, messages = self._job, visible_to(self._model, self._transcript)
-        goal = end = len(messages) - spared
-        kept = sum(map(tokens_in, self._transcript.briefings.values()))
-        while sum(map(tokens_in, messages[:end])) > kept:
-            prompt = replace(
-                self._frame,
-                messages=[*messages[:end], UserMessage(_INSTRUCTION)],
-                max_tokens=min(_LONGEST_SUMMARY, max(window // 8, 64)),
-                reasoning_effort="none",
-            )
-            try:
-                completion = await self._model.complete(prompt)
-            except ContextOverflow:
-                end = _boundary(messages, end // 2)
+        job, transcript = self._job, self._transcript
+        goal = len(transcript.messages) - spared
+        source = visible_to(self._model, transcript)[:goal]
+        kept = _tokens(list(transcript.briefings.values()))
+        while _tokens(source) > kept:
+            if (summary := await self._ask_for_summary(source, window)) is None:
+                source = _less_of(source, kept)
                 continue
-            if completion.usage is not None:
-                job.spend(completion.usage)
-            summary = _SUMMARY.format(completion.message.text)
-            saved = sum(map(tokens_in, messages[:end])) - kept - tokens_in(UserMessage(summary))
-            if not completion.message.text or saved <= 0:
+            text = _SUMMARY.format(summary)
+            saved = (
+                _tokens(transcript.messages[: len(source)]) - kept - _tokens([UserMessage(text)])
+            )
+            if not summary or saved <= 0:
                 return False
-            round = self._transcript.round
-            request = 0 if round is None else tokens_in(round.request)
+            request = 0 if transcript.round is None else tokens_in(transcript.round.request)
             repeat_request = request < min(saved, window * _SPARED)
-            notes.Compacted(summary, len(messages) - end, repeat_request).add_to(job.turn)
+            rest = len(transcript.messages) - len(source)
+            notes.Compacted(text, rest, repeat_request).add_to(job.turn)
             await job.turn.checkpoint()
-            return end < goal
+            return len(source) < goal
         return False
 
+    async def _ask_for_summary(self, source: Sequence[ChatMessage], window: int) -> str | None:
+        """None if the source does not fit the model."""
+        messages = [*source, UserMessage(_INSTRUCTION)]
+        longest = min(_LONGEST_SUMMARY, max(window // 8, 64))
+        declared = self._model.info.context_window
+        if declared is not None and self._overhead + _tokens(messages) + longest > declared:
+            return None  # Some servers would not refuse it, but cut it.
+        prompt = replace(
+            self._frame, messages=messages, max_tokens=longest, reasoning_effort="none"
+        )
+        try:
+            completion = await self._model.complete(prompt)
+        except ContextOverflow:
+            return None
+        if completion.usage is not None:
+            self._job.spend(completion.usage)
+        if (text := completion.message.text) and completion.finish_reason in CUT_OFF:
+            return f"{text}\n[The summary was cut off here.]"
+        return text
 
-def _boundary(messages: Sequence[ChatMessage], index: int) -> int:
-    """The nearest place at or before this one where the history can be cut."""
-    while index and isinstance(messages[index], ToolMessage):
-        index -= 1
-    return index
+
+def _tokens(messages: Sequence[ChatMessage]) -> int:
+    return sum(map(tokens_in, messages))
+
+
+def _less_of(source: list[ChatMessage], briefings: int) -> list[ChatMessage]:
+    """Its first half by size. If the bulk is at its end, all of it abridged. At last, nothing."""
+    half, size = (_tokens(source) + briefings) / 2, 0
+    for index, message in enumerate(source):
+        if size >= half and not isinstance(message, ToolMessage):
+            return source[:index]
+        size += tokens_in(message)
+    longest = max(max(map(tokens_in, source)) // 2, _SHORT // 4)
+    abridged = [_halved(message) if tokens_in(message) > longest else message for message in source]
+    return abridged if _tokens(abridged) < size else []
+
+
+def _halved(message: ChatMessage) -> ChatMessage:
+    text = abridge(message.text, max(len(message.text) // 2, _SHORT))
+    if isinstance(message, AssistantMessage):
+        calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
+        return AssistantMessage(text, "", calls)
+    return without_images(replace(message, text=text))

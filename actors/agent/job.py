@@ -61,7 +61,8 @@ class Job:
         self.note_tree()
 
     def note_tree(self) -> None:
-        if self.tree.spent != self.transcript.spent.get(self.turn.task_id, {}):
-            notes.Spent(self.tree.spent).add_to(self.turn)
+        noted = self.transcript.spent.get(self.turn.task_id, {})
+        if news := {id: usage for id, usage in self.tree.spent.items() if usage != noted.get(id)}:
+            notes.Spent(news).add_to(self.turn)
         for scope in sorted(self.tree.grants - self.transcript.grants):
             notes.Granted(scope).add_to(self.turn)

@@ -23,7 +23,7 @@ from .compaction import Compactor, context_tokens, visible_to
 from .files.workspace import Workspace
 from .job import Job, Setup, Tree
 from .opening import open_job, system_prompt
-from .prompting import CUT_OFF, IMAGE_TYPES, TEXT_TYPES, tokens_in
+from .prompting import CUT_OFF, IMAGE_TYPES, TEXT_TYPES, text_tokens_in, tokens_in, why_unreadable
 from .rules import Rules
 from .settings import ApprovalSettings, Limits
 from .tool import Tool
@@ -88,23 +88,29 @@ class _Loop:
             if self._transcript.calls:
                 await self._run_calls()
             # No await from here to the end of the turn, so that no steering can slip in between.
-            self._turn.take_steering()
+            steering = self._turn.take_steering()
             if self._round.last_step and isinstance(
                 self._transcript.messages[-1], AssistantMessage
             ):
                 return await self._conclude(self._round.last_step)
+            for message in steering:
+                if problem := why_unreadable(message, self._model):
+                    await self._turn.emit(Notice(f"The model is shown only the rest: {problem}"))
             await self._stop_runaways()
             await self._step()
 
+    @property
+    def _model(self) -> ModelInfo:
+        return self._turn.models.get(self._turn.options.model).info
+
     async def _run_calls(self) -> None:
-        turn = self._turn
-        window = turn.models.get(turn.options.model).info.context_window
+        turn, window = self._turn, self._model.context_window
         while self._transcript.calls:
             await run_calls(self._job, min(MAX_RESULT, window or MAX_RESULT))
             while (asking := self._transcript.asking) is not None:
                 if not turn.steered:
                     await turn.require_input(asking.question)
-                text = "Nothing was asked or done, because the user has just sent a message."
+                text = self._transcript.calls[asking.index].last_word()
                 notes.Returned(asking.index, text).add_to(turn)
         await turn.checkpoint()
 
@@ -144,8 +150,6 @@ class _Loop:
         notes.Stepped(message, model.info.name, completion.finish_reason, usage).add_to(turn)
         job.spend(usage or Usage(sent, tokens_in(message)))  # A budget must hold without reports.
         await self._report(model.info, sent, usage)
-        if message.tool_calls:
-            await turn.checkpoint()
 
     async def _ask(self, model: Model, frame: Prompt) -> Completion:
         speech = Speech(self._turn)
@@ -162,7 +166,10 @@ class _Loop:
         size = context_tokens(self._transcript, self._overhead) if usage is None else usage.tokens
         await self._turn.emit(UsageReport(self._job.tree.total, size, model.context_window))
         # No tokenizer packs text twice as tightly as the estimate, short of long runs of one sign.
-        if usage is not None and sent > 2000 and 0 < usage.input_tokens < sent // 2:
+        if usage is None or not 0 < usage.input_tokens < sent // 2:
+            return
+        sent = self._overhead + sum(map(text_tokens_in, self._transcript.messages[:-1]))
+        if sent > 2000 and usage.input_tokens < sent // 2:
             warning = (
                 f"{model.name} counted {usage.input_tokens} tokens in a prompt of about {sent}, so "
                 "its server probably cut the prompt. Set the model's context_window."
@@ -180,8 +187,7 @@ class _Loop:
         if not step.message.text:
             await turn.fail("The model ended without an answer.")
         if turn.parent is not None:
-            await turn.complete(
-                step.message.text
-            )  # The parent wants the answer, not the way there.
+            # The parent wants the answer, not the way there.
+            await turn.complete(step.message.text)
         if self._warning is not None:
             await turn.complete(self._warning)

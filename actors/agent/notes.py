@@ -64,7 +64,7 @@ class Returned(Note, frozen=True):
 
 
 class Spent(Note, frozen=True):
-    """The tokens used so far, by task, in this task's tree."""
+    """The tokens used so far, for each task of this task's tree whose count has changed."""
 
     kind = "agent.spent"
     by_task: dict[str, Usage]

@@ -34,8 +34,11 @@ class Choices(Struct, rename="camel", forbid_unknown_fields=True):
 
 async def open_job(turn: Turn, setup: Setup, tree: Tree) -> Job:
     workspace, tools = setup.workspace, {tool.name: tool for tool in await setup.tools(turn)}
+    transcript = turn.view(Transcript)
+    assert transcript.round is not None
     if turn.parent is None:
-        await _apply_choices(turn)
+        if not transcript.round.steps:  # Or a resumed turn would undo a later choice.
+            await _apply_choices(turn)
     else:
         charter = msgspec.convert(turn.parent.brief, Charter)
         workspace = workspace.within(charter.folder)
@@ -48,7 +51,6 @@ async def open_job(turn: Turn, setup: Setup, tree: Tree) -> Job:
         await turn.configure(title=title)
         await turn.emit(Titled(title))
 
-    transcript = turn.view(Transcript)
     tree.recall(transcript.spent.get(turn.task_id, {}), transcript.grants)
     job = Job(turn, setup, transcript, tree, workspace, tools)
     if "read_file" in tools:
@@ -67,7 +69,7 @@ def system_prompt(job: Job) -> str:
 
 
 async def _apply_choices(turn: Turn) -> None:
-    if turn.resumed or "tercet" not in turn.metadata:
+    if "tercet" not in turn.metadata:
         return
     try:
         choices = msgspec.convert(turn.metadata["tercet"], Choices)

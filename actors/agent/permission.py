@@ -34,6 +34,7 @@ async def seek_permission(
         decision: Decision | None = _CALLERS_WORDS.get(answer.strip(" \t\r\n.!").lower(), "reject")
         remark = f" They said: {answer}"
     else:
+        await job.turn.checkpoint()  # So that a restart asks again about this very call.
         decision = await job.turn.approve(proposal, settings.timeout)
     if decision is None:
         raise ToolError(f"Nobody approved this within {settings.timeout:g} s, so it was not done.")

@@ -68,6 +68,11 @@ def tokens_in(message: ChatMessage) -> int:
     return 4 + len(text.encode()) // 4 + images * _IMAGE_TOKENS
 
 
+def text_tokens_in(message: ChatMessage) -> int:
+    """Without reasoning and images, which a provider may leave out or count in its own way."""
+    return len(message.text.encode()) // 4
+
+
 def abridge(text: str, limit: int) -> str:
     """The text, without its middle if it is longer than `limit`."""
     if len(text) <= limit:

@@ -15,7 +15,7 @@ from ..model import ChatMessage, ToolCall, ToolMessage, Usage, UserMessage
 from ..sessions.conversation import FORGOTTEN
 from ..storage.records import Answered, Asked, LogEntry
 from . import notes
-from .prompting import CUT_OFF, abridge, to_chat, tokens_in
+from .prompting import CUT_OFF, abridge, to_chat, tokens_in, without_images
 
 OUTCOME_UNKNOWN = (
     "Error: this call was interrupted after it had started, so its outcome is unknown. "
@@ -23,8 +23,9 @@ OUTCOME_UNKNOWN = (
 )
 _NOT_STARTED = "Error: the task stopped before this call started. It is safe to repeat."
 _NOT_ANSWERED = (
-    "The user has not answered this, so nothing was done. They went on to something else."
+    "This call needed the user's answer. They have not answered, and sent another message instead. "
 )
+_INSTRUCTIONS_SEEN = "instructions:"
 
 _NOTES = {note.kind: msgspec.json.Decoder(note) for note in notes.Note.__subclasses__()}
 
@@ -37,6 +38,8 @@ class OpenCall:
     """Unique in the session, which a model's own ids need not be."""
     cut_off: bool
     started: bool = False
+    acted: bool = False
+    """It had started at some time. A question undoes `started`, to let it run again."""
     subagent_id: str | None = None
     question: notes.Questioned | None = None
     answers: dict[str, str] = field(default_factory=dict)
@@ -46,7 +49,8 @@ class OpenCall:
         if self.result is not None:
             return self.result
         if self.question is not None:
-            return _NOT_ANSWERED
+            effects = "It may have had effects by then." if self.acted else "Nothing was done."
+            return _NOT_ANSWERED + effects
         return OUTCOME_UNKNOWN if self.started else _NOT_STARTED
 
 
@@ -56,7 +60,9 @@ class Round:
 
     task_id: str
     request: UserMessage
-    said_by_user: list[UserMessage]
+    """What the task is for. The answer to a question does not replace it."""
+    unanswered: list[UserMessage]
+    """What the user has sent since the model's last step."""
     steps: int = 0
     last_step: notes.Stepped | None = None
     repeats: int = 0
@@ -82,7 +88,7 @@ class Transcript:
         self._steps = 0
         self._after_calls: list[UserMessage] = []
         self._questions: dict[str, str] = {}
-        self._paused_task: str | None = None
+        self._paused: Round | None = None
 
     def apply(self, entry: LogEntry) -> None:
         if isinstance(entry, Asked):
@@ -100,26 +106,30 @@ class Transcript:
         message = to_chat(asked.message)
         assert isinstance(message, UserMessage)
         if self.round is not None and self.round.task_id == asked.task_id:
-            self.round.said_by_user.append(message)
+            self.round.unanswered.append(message)
             return self._add_after_calls(message)
         question, asking = self._questions.pop(asked.task_id, None), self.asking
-        if asking is not None and self._paused_task == asked.task_id:
+        paused, self._paused = self._paused, None
+        overtaken = paused is None or paused.task_id != asked.task_id
+        if paused is not None and asking is not None and not overtaken:
             call = self.calls[asking.index]
             call.answers[asking.key], call.question = message.text, None
-            if message.images:
-                self._add_after_calls(UserMessage("(Attached to the answer.)", message.images))
+            attached = UserMessage("(Attached to the answer.)", message.images)
+            self.round = Round(asked.task_id, paused.request, [attached] if message.images else [])
+            self.round.repeats, self.round.signature = paused.repeats, paused.signature
+            self._after_calls += self.round.unanswered
         else:
             self._close_calls()
-            if question is not None and self._paused_task != asked.task_id:
+            if question is not None and overtaken:
                 text = f"In answer to your earlier question ({question}):\n{message.text}"
                 message = replace(message, text=text)
             self._add(message)
-        self.round, self._paused_task = Round(asked.task_id, message, [message]), None
+            self.round = Round(asked.task_id, message, [message])
 
     def _end_round(self, answered: Answered) -> None:
         round, self.round = self.round, None
         if answered.state in PAUSED:
-            self._paused_task = answered.task_id
+            self._paused = round
             self._questions[answered.task_id] = answered.message.text if answered.message else ""
             if (asking := self.asking) is not None:
                 self._questions[answered.task_id] = asking.question
@@ -127,12 +137,20 @@ class Transcript:
         else:
             self.spent.pop(answered.task_id, None)
         self._close_calls()
-        if round is None or round.steps:
+        if round is None:
             return
-        if answered.state in FORGOTTEN:  # Or a message that the provider refuses would stay.
-            self._replace([m for m in self.messages if not _is_in(m, round.said_by_user)])
-        elif answered.message is not None:  # Another agent held this part of the conversation.
-            self._add(to_chat(answered.message))
+        if answered.state in FORGOTTEN:
+            self._forget(round)
+        elif not round.steps and answered.message is not None:
+            self._add(to_chat(answered.message))  # Another agent held this part.
+
+    def _forget(self, round: Round) -> None:
+        """What the provider may have refused must not fail every later turn too."""
+        suspects = round.unanswered
+        if _is_in(round.request, suspects):
+            self._replace([m for m in self.messages if not _is_in(m, suspects)])
+        elif any(message.images for message in suspects):  # The words may correct the request.
+            self._replace([without_images(m) if _is_in(m, suspects) else m for m in self.messages])
 
     def _note(self, task_id: str, note: notes.Note) -> None:
         match note:
@@ -140,7 +158,8 @@ class Transcript:
                 self._step(note)
             case notes.Started(index, subagent_id):
                 call = self.calls[index]
-                call.started, call.subagent_id, call.question = True, subagent_id, None
+                call.started = call.acted = True
+                call.subagent_id, call.question = subagent_id, None
             case notes.Questioned(index):
                 self.calls[index].started, self.calls[index].question = False, note
             case notes.Returned(index, text, _, seen):
@@ -149,7 +168,7 @@ class Transcript:
                 if all(call.result is not None for call in self.calls):
                     self._close_calls()
             case notes.Spent(by_task):
-                self.spent[task_id] = by_task
+                self.spent.setdefault(task_id, {}).update(by_task)
             case notes.Granted(scope):
                 self.grants.add(scope)
             case notes.Reminded(text):
@@ -175,7 +194,7 @@ class Transcript:
         ]
         if self.round is not None:
             self.round.steps += 1
-            self.round.last_step = step
+            self.round.last_step, self.round.unanswered = step, []
 
     def _close_calls(self) -> None:
         if not self.calls:
@@ -204,6 +223,8 @@ class Transcript:
         if note.repeat_request and self.round is not None:
             head.append(self.round.request)
         self._replace([message for message in head if not _is_in(message, tail)] + tail)
+        # A folder's instructions came with a result, and have to come again.
+        self.seen = {k: v for k, v in self.seen.items() if not k.startswith(_INSTRUCTIONS_SEEN)}
 
     def _add_after_calls(self, message: UserMessage) -> None:
         if self.calls:

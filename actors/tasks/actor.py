@@ -88,8 +88,10 @@ class TaskActor(Actor[mail.TaskMail]):
                 if self._reins is not None:
                     self._ledger.add_activity(activity, size)
             case mail.Checkpoint(take_changes):
-                self._take(take_changes())
-                self._answer(message, None)
+                if (changes := take_changes()).log or self._reins is None:
+                    self._take(changes)
+                self._go_public()
+                self._answer(message, None)  # Waits for notes that another checkpoint took.
             case mail.Follow():
                 await self._admit(message.owner)
                 self._follow(message)
@@ -315,13 +317,13 @@ class TaskActor(Actor[mail.TaskMail]):
         if self._reins is None:
             raise Refused("The task was given up while its turn ran.")
         self._ledger.add_changes(changes)
-        self._go_public()
 
     def _finish(self, outcome: mail.Outcome) -> None:
         if self._cancellers and outcome.state not in TERMINAL:
             outcome = _CANCELED
         if outcome.state is TaskState.WORKING:
             self._reins = None
+            self._go_public()
             self._ledger.suspend_turn()
         else:
             self._settle(outcome)

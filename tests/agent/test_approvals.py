@@ -126,3 +126,21 @@ async def test_a_subagents_approval_reaches_whoever_approves(run, autojump_clock
         assert task.status.message.text.startswith("Subagent w: May I use shell?")
         assert (await runtime.send("allow", task_id=task.id)).state == "completed"
     assert ran == ["ls", "ls"]
+
+
+async def test_a_caller_who_allows_everything_does_not_disarm_the_guard_on_repeats(
+    run, autojump_clock, shell, ran
+):
+    async with run(running(*["ls"] * 20), shell, approvals={"by": "caller"}) as runtime:
+        task = await runtime.send("Go")
+        while task.state == "input-required":
+            task = await runtime.send("allow", task_id=task.id)
+    assert (task.status.message.metadata, len(ran)) == ({"code": "repeats"}, 8)
+
+
+async def test_the_diff_in_an_approval_shows_no_secret(run, tmp_path):
+    (tmp_path / "notes").write_text("token = s3cret-token\n")
+    model = ScriptedModel(call("write_file", path="notes", content="none\n"))
+    settings = {"server": {"token": "s3cret-token"}, "approvals": {"by": "caller"}}
+    async with run(model, tools=["write"], **settings) as runtime:
+        assert "-token = [hidden]\n+none" in (await runtime.send("Go")).status.message.text

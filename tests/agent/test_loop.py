@@ -383,3 +383,61 @@ async def test_images_reach_only_models_that_see_them(run, autojump_clock):
     assert models.blind.prompts[0].messages[0] == UserMessage(
         "This?\n[An image was here, which this model cannot see.]"
     )
+
+
+async def test_steering_with_an_image_that_cannot_be_seen_is_reported(run, autojump_clock):
+    async with run(Two(call("act", seconds=10)), act) as runtime:
+        task = await runtime.start("Go")
+        await trio.sleep(1)
+        image = FilePart(b"PNG", media_type="image/png")
+        (notice,) = of(await collect(runtime.stream(image, task_id=task.id)), Notice)
+    assert "t/blind sees no images" in notice.text
+
+
+async def test_an_image_that_the_provider_refuses_goes_and_its_words_stay(run, autojump_clock):
+    script = call("act", seconds=10), ModelError("Bad image."), "Fine."
+    model = ScriptedModel(*script, info=ModelInfo("t/m", images=True))
+    async with run(model, act) as runtime:
+        task = await runtime.start("Go", context_id="c")
+        await trio.sleep(1)
+        await runtime.send("Not that one", FilePart(b"?", media_type="image/png"), task_id=task.id)
+        await runtime.send("Go on", context_id="c")
+    steering = model.prompts[-1].messages[-2]
+    assert steering.text.startswith("Not that one") and not steering.images
+
+
+async def test_reasoning_that_is_not_sent_back_is_not_taken_for_a_cut_prompt(run, autojump_clock):
+    thinker = AssistantMessage("", "Hmm. " * 10_000, (call("add", a=1),))
+    model = ScriptedModel(thinker, Completion(AssistantMessage("1"), usage=Usage(700, 1)))
+    async with run(model, add) as runtime:
+        assert (await runtime.send("Go")).status.message is None
+
+
+@pytest.mark.parametrize("steered", [True, False])
+async def test_a_tool_that_acted_before_its_question_is_not_said_to_have_done_nothing(
+    run, autojump_clock, steered
+):
+    async def book(context: ToolContext) -> str:
+        await trio.sleep(5)
+        return await context.ask("A receipt?")
+
+    model = ScriptedModel(call("book"), "OK.")
+    async with run(model, book) as runtime:
+        task = await runtime.start("Book", context_id="c")
+        await trio.sleep(1)
+        await runtime.send("Stop", **({"task_id": task.id} if steered else {"context_id": "c"}))
+    assert "may have had effects" in model.results[0]
+
+
+async def test_a_step_is_stored_in_as_few_commits_as_are_safe(run, store, autojump_clock):
+    sizes, commit = [], store.commit
+
+    async def counted(writes):
+        sizes.append(sum(len(write.log) for write in writes))
+        return await commit(writes)
+
+    store.commit = counted
+    model = ScriptedModel(*[call("act", seconds=n) for n in range(1, 21)], "Done.")
+    async with run(model, act) as runtime:
+        await runtime.send("Go")
+    assert len(sizes) <= 2 * 20 + 4

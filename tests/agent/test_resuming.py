@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from tercet.actors import declare, tool
-from tercet.actors.model import AssistantMessage, TextDelta
+from tercet.actors.model import AssistantMessage, ModelInfo, TextDelta
 from tercet.actors.testing import MemoryStore, ScriptedModel, call, virtual_clock
 from tercet.runtime import Settings, open_runtime
 
@@ -133,3 +133,15 @@ async def test_without_a_durable_store_a_shutdown_fails_the_turn(autojump_clock)
     ) as runtime:
         await runtime.start("Go")
     assert await store.count_tasks() == {"failed": 1}
+
+
+async def test_the_model_that_a_message_chose_is_not_lost_in_a_crash(autojump_clock):
+    model = ScriptedModel(otherwise="Hi.", info=ModelInfo("t/m", None, ("low",)))
+    recorder = Recorder([])
+    async with open_runtime(store=recorder, models=model) as runtime:
+        task = await runtime.start("Go", metadata={"tercet": {"reasoningEffort": "low"}})
+        await runtime.wait(task.id)
+    for store, _ in recorder.crashes:
+        async with open_runtime(store=store, models=model) as runtime:
+            await runtime.wait(task.id)
+    assert len(model.prompts) > 1 and {p.reasoning_effort for p in model.prompts} == {"low"}

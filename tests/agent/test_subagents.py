@@ -4,6 +4,7 @@ import trio
 from tercet.actors import TaskNotFound, ToolContext, declare, tool
 from tercet.actors.activity import Delegated
 from tercet.actors.model import AssistantMessage, Completion, ModelError, Usage
+from tercet.actors.storage.records import Owner, SessionKey
 from tercet.actors.testing import ScriptedModel, call, collect
 from tercet.runtime import open_runtime
 
@@ -164,3 +165,12 @@ async def test_a_child_that_its_parent_does_not_pick_up_is_stopped(run, autojump
     async with open_runtime(agent=forgetful, store=store.reopen()):
         await trio.sleep(60)
         assert await store.count_tasks() == {"completed": 1, "canceled": 1}
+
+
+async def test_a_step_stores_no_more_for_the_subagents_that_came_before(run, autojump_clock, store):
+    naps = [call("nap", seconds=seconds) for seconds in range(10)]
+    async with run(by_role(boss=[[hire("w")] * 16, *naps]), nap) as runtime:
+        await runtime.send("boss", context_id="c")
+    log = (await store.load_session(SessionKey(Owner("default", "default"), "c"))).log
+    spent = [entry.json for entry in log if getattr(entry, "kind", "") == "agent.spent"]
+    assert len(spent[-1]) < 2 * len(spent[0])
