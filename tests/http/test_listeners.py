@@ -202,9 +202,9 @@ async def test_a_client_that_expects_100_continue_gets_it(serve):
 
 
 @pytest.mark.parametrize(
-    "upgrade", ["h2c\r\nHTTP2-Settings: AAMAAABk", "h2c\r\nHTTP2-Settings: A", "websocket"]
+    "upgrade", ["h2c\r\nHTTP2-Settings: AAMAAABk", "h2c\r\nHTTP2-Settings: A", "irc"]
 )
-async def test_an_upgrade_is_ignored(serve, upgrade):
+async def test_an_upgrade_to_anything_but_websocket_is_ignored(serve, upgrade):
     async with serve() as site:
         client = await site.connect()
         await client.send(get("/", f"Connection: Upgrade\r\nUpgrade: {upgrade}\r\n"))

@@ -18,6 +18,7 @@ EVENT_STREAM = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),  # Or nginx would hold events back.
 ]
+UPGRADE = ((b"upgrade", b"websocket"), (b"connection", b"upgrade"))
 
 
 class HttpError(Exception):

@@ -23,8 +23,6 @@ from tercet.transports.http.settings import ServerSettings
 WRITES_PER_TURN = 16
 CHUNKS_PER_TURN = 256
 
-_ASGI = {"version": "3.0", "spec_version": "2.4"}
-
 
 class H11Connection:
     __slots__ = ("_app", "_idle", "closing", "settings", "wire")
@@ -46,6 +44,11 @@ class H11Connection:
         more_expected = False
         try:
             while not self.closing and (exchange := await self._next_exchange(patience)):
+                if exchange.websocket:
+                    from tercet.transports.http.h11_upgrade import H11Upgrade  # slow to import
+
+                    await H11Upgrade(exchange.scope, self.settings, self.wire).serve(self._app)
+                    return
                 await exchange.run(self._app)
                 more_expected = exchange.uploading
                 patience = self.settings.idle_timeout
@@ -91,9 +94,10 @@ class _Exchange:
         "_parser",
         "_receiving",
         "_refusal",
-        "_scope",
         "_wire",
         "_writes",
+        "scope",
+        "websocket",
     )
 
     def __init__(
@@ -103,10 +107,11 @@ class _Exchange:
         self._wire = wire = connection.wire
         if not parser.keep_alive:
             connection.closing = True
+        self.websocket = parser.websocket
         path, _, query = request.target.partition(b"?")
-        self._scope: Scope = {
+        self.scope: Scope = {
             "type": "http",
-            "asgi": _ASGI,
+            "asgi": rules.ASGI,
             "http_version": request.http_version.decode(),
             "method": request.method.decode(),
             "scheme": "http",
@@ -142,11 +147,11 @@ class _Exchange:
     async def run(self, app: App) -> None:
         """Raises a Refusal if the request needs an answer that the app did not give."""
         try:
-            await app(self._scope, self._receive, self._send)
+            await app(self.scope, self._receive, self._send)
             if not (self._finished or self._abandoned or self._wire.broken):
                 raise rules.unfinished_response()
         except Exception as error:
-            rules.log_app_failure(self._scope, error)
+            rules.log_app_failure(self.scope, error)
             self._refusal = self._refusal or rules.app_failed()
         if not self._finished:
             self._connection.closing = True
@@ -221,7 +226,7 @@ class _Exchange:
             more = message.get("more_body", False)
             data = self._frame(message.get("body", b""), more)
         else:
-            raise RuntimeError(f"the app sent {kind!r} out of turn")
+            raise rules.out_of_turn(kind)
 
         data, self._head = self._head + data, b""
         self._writes += 1
@@ -244,7 +249,7 @@ class _Exchange:
                     self._owed = int(value)
         if status in (204, 304):
             self._bodyless = True
-        elif self._owed is None and self._scope["http_version"] != "1.0":
+        elif self._owed is None and self.scope["http_version"] != "1.0":
             self._chunked = True
             headers.append((b"transfer-encoding", b"chunked"))
         if connection.closing or self._parser is not None:

@@ -5,6 +5,9 @@ the server, writes are shielded from shutdown, the only read timeout also cuts q
 and lifespan is compulsory. Here a connection has three tasks: one reads, so that a hang-up
 shows while the protocol is busy; one feeds the protocol; and one writes, so that a cancelled
 request cannot leave half a frame or TLS record behind.
+
+hypercorn conducts a WebSocket's handshake, and `ServedSocket` takes over the frames. hypercorn
+would go on buffering a message that is over the limit, and never looks for a ping's answer.
 """
 
 import ssl
@@ -25,13 +28,13 @@ from tercet.transports.http.asgi import App, Scope
 from tercet.transports.http.hypercorn_exchange import Exchange, Message, StreamSend
 from tercet.transports.http.hypercorn_protocols import Http1, Http2
 from tercet.transports.http.listener_rules import Refusal
-from tercet.transports.http.listener_wire import LINGER_SILENCE, Wire
+from tercet.transports.http.listener_websocket import ServedSocket
+from tercet.transports.http.listener_wire import LINGER_SILENCE, STREAM_ERRORS, Wire
 from tercet.transports.http.settings import ServerSettings
 
 FEED_BYTES = 4096  # parsed at a time: small, because every few bytes can be an event
 
 _HTTP2_OPENING = b"PRI "
-_STREAM_ERRORS = (OSError, EOFError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 def prepare(app: App, settings: ServerSettings) -> Callable[[Wire], "HypercornConnection"]:
@@ -58,7 +61,7 @@ class _WireStream(trio.abc.Stream):
         raise EOFError  # told of a bare half-close, OpenSSL would refuse to write the response
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._wire.write(memoryview(data))
+        await self._wire.write(data)
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -86,6 +89,7 @@ class HypercornConnection:
             self._stream = trio.SSLStream(self._stream, tls, server_side=True)
         self._protocol: Http1 | Http2 | None = None
         self._exchanges: set[Exchange] = set()
+        self._socket: ServedSocket | None = None
         # Unbounded, but each sender waits for its own write.
         self._outbox, self._unwritten = trio.open_memory_channel[tuple[bytes, trio.Event]](inf)
         # Cancelled, or run out, when the connection should close.
@@ -112,10 +116,11 @@ class HypercornConnection:
                     with trio.move_on_after(LINGER_SILENCE):
                         await self._protocol.farewell(refusal)
                 self._plumbing.cancel_scope.cancel()
-            with trio.move_on_after(LINGER_SILENCE), suppress(*_STREAM_ERRORS):
+            with trio.move_on_after(LINGER_SILENCE), suppress(*STREAM_ERRORS):
                 await self._stream.aclose()
             uploading = bool(self._protocol and self._protocol.uploading)
-            await self._wire.linger(more_expected=uploading or refusal is not None)
+            unclosed = bool(self._socket and self._socket.more_expected)
+            await self._wire.linger(more_expected=uploading or unclosed or refusal is not None)
 
     async def _converse(self) -> Refusal | None:
         arrivals, arrived = trio.open_memory_channel[bytes](1)
@@ -125,6 +130,8 @@ class HypercornConnection:
                 await self._feed(arrived)
             except Refusal as refusal:
                 return refusal
+        if self._socket:
+            await self._socket.converse(arrived.receive, self._stream.send_all)
         return rules.slow_head(self._settings.header_timeout) if self._awaiting_head() else None
 
     async def _feed(self, arrived: trio.MemoryReceiveChannel[bytes]) -> None:
@@ -141,6 +148,8 @@ class HypercornConnection:
         while data:
             for start in range(0, len(data), FEED_BYTES):
                 await protocol.handle(RawData(data[start : start + FEED_BYTES]))
+                if self._socket:
+                    return
                 self._reset_timer()
                 await trio.lowlevel.checkpoint()
             data = await arrived.receive()
@@ -181,7 +190,7 @@ class HypercornConnection:
         self._in_head = in_head
 
     async def _read(self, arrivals: trio.MemorySendChannel[bytes]) -> None:
-        with suppress(*_STREAM_ERRORS):
+        with suppress(*STREAM_ERRORS):
             while data := await self._stream.receive_some():
                 await arrivals.send(bytes(data))
         if self._wire.broken:
@@ -195,12 +204,14 @@ class HypercornConnection:
         async for data, written in self._unwritten:
             try:
                 await self._stream.send_all(data)
-            except _STREAM_ERRORS:
+            except STREAM_ERRORS:
                 self._open.cancel()
             written.set()
 
     async def _on_event(self, event: Event) -> None:
-        if isinstance(event, RawData) and event.data:
+        if isinstance(event, RawData) and self._socket:
+            self._socket.queue(event.data)
+        elif isinstance(event, RawData) and event.data:
             written = trio.Event()
             self._outbox.send_nowait((event.data, written))
             await written.wait()
@@ -215,6 +226,10 @@ class HypercornConnection:
     async def spawn_app(
         self, app: App, config: Config, scope: Scope, send: StreamSend
     ) -> Callable[[Message], Awaitable[None]]:
+        if scope["type"] == "websocket":
+            self._socket = ServedSocket(scope, self._settings, self._wire, send, tls=self._tls)
+            self._apps.start_soon(self._socket.run_app, app)
+            return _discard
         exchange = Exchange(scope, send, self._settings.stall_timeout)
         if self._hung_up:
             exchange.hang_up()
@@ -227,3 +242,7 @@ class HypercornConnection:
         await exchange.run(app)
         self._exchanges.remove(exchange)
         self._reset_timer()
+
+
+async def _discard(message: Message) -> None:
+    """hypercorn's `websocket.connect`: the socket gives the app its own."""

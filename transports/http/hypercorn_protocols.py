@@ -6,10 +6,12 @@ import h2.events
 import h11
 from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
+from h2.settings import SettingCodes
 from hypercorn.events import RawData
 from hypercorn.protocol.events import Body, EndBody, Event, Response
 from hypercorn.protocol.h2 import H2Protocol
 from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.ws_stream import WSStream
 from trio.lowlevel import ParkingLot, checkpoint
 
 from tercet.transports.http.listener_rules import CLOSE, Refusal, RequestParser
@@ -35,7 +37,8 @@ class Http1(H11Protocol):
             await self.send(RawData(bytes(refusal)))
 
     async def stream_send(self, event: Event) -> None:
-        if isinstance(event, Response) and (self.closing or self.uploading):
+        last = self.closing or self.uploading or isinstance(self.stream, WSStream)
+        if last and isinstance(event, Response) and event.status_code != 101:
             event.headers.append(CLOSE)
         await super().stream_send(event)
 
@@ -43,13 +46,14 @@ class Http1(H11Protocol):
         """Ignore `Upgrade: h2c`, which HTTP has dropped and hypercorn can crash on."""
 
     async def _create_stream(self, request: h11.Request) -> None:
-        # Like the default listener, pass any other upgrade to the app as a plain request.
+        # Like the default listener, decline compression, and take other upgrades as plain requests.
+        ignored = b"sec-websocket-extensions" if self.connection.websocket else b"upgrade"
         await super()._create_stream(
             h11.Request(
                 method=request.method,
                 target=request.target,
                 http_version=request.http_version,
-                headers=[field for field in request.headers if field[0] != b"upgrade"],
+                headers=[field for field in request.headers if field[0] != ignored],
             )
         )
 
@@ -62,6 +66,8 @@ class Http2(H2Protocol):
         self, headers: list[tuple[bytes, bytes]] | None = None, settings: bytes | None = None
     ) -> None:
         self._senders = ParkingLot()
+        # Without this offer, browsers open their WebSockets over HTTP/1.1.
+        del self.connection.local_settings[SettingCodes.ENABLE_CONNECT_PROTOCOL]
         await super().initiate(headers, settings)
 
     @property

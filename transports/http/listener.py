@@ -8,6 +8,7 @@
 
 The app's `receive` gives `http.disconnect` once the client stops sending. TCP cannot tell that
 from a half-close, so `send` goes on delivering, and raises `ClientGone` when it cannot.
+A WebSocket stays open, and counts as a connection, until the app or the client closes it.
 """
 
 import errno

@@ -11,6 +11,7 @@ from wsgiref.handlers import format_date_time
 import h11
 
 from tercet.transports.http.asgi import Scope
+from tercet.transports.http.exchange import UPGRADE
 from tercet.transports.http.listener_wire import ClientGone
 
 log = logging.getLogger(__name__)
@@ -19,22 +20,26 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 MAX_HEAD_BYTES = 32 * 1024
 CLOSE = (b"connection", b"close")
+ASGI = {"version": "3.0", "spec_version": "2.4"}
 
 _REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
 # h11 ends some messages with the offending line, which may hold a credential.
 _QUOTED_INPUT = re.compile(r""": (bytearray\(|b['"]).*""")
+_WEBSOCKET_KEY = re.compile(rb"[A-Za-z0-9+/]{22}==")
+_TOKEN_LISTS = (b"connection", b"sec-websocket-protocol")
 
 
 class Refusal(Exception):
     """An answer that the listener gives in the app's place."""
 
-    def __init__(self, status: int, text: str) -> None:
+    def __init__(self, status: int, text: str, headers: Headers = ()) -> None:
         super().__init__(text)
         self.status = status
         self.body = f"{text}\n".encode()
         self.headers = [
             (b"content-type", b"text/plain; charset=utf-8"),
             (b"content-length", b"%d" % len(self.body)),
+            *headers,
         ]
 
     def __bytes__(self) -> bytes:
@@ -103,6 +108,32 @@ class RequestParser(h11.Connection):
             request.http_version != b"1.0"
             and b"close" not in fields.get(b"connection", b"").lower()
         )
+        self.websocket = b"upgrade" in fields and _asks_for_websocket(request, fields)
+        if self.websocket:
+            self._admit_websocket(fields)
+
+    def _admit_websocket(self, fields: dict[bytes, bytes]) -> None:
+        if fields.get(b"sec-websocket-version") != b"13":
+            offer = [*UPGRADE, (b"sec-websocket-version", b"13")]
+            raise Refusal(426, "Bad WebSocket request: Sec-WebSocket-Version must be 13.", offer)
+        if not _WEBSOCKET_KEY.fullmatch(fields.get(b"sec-websocket-key", b"")):
+            cause = "Sec-WebSocket-Key must be 16 bytes in base64"
+        elif not all(value.isascii() for name, value in self.headers if name in _TOKEN_LISTS):
+            cause = "Connection and Sec-WebSocket-Protocol must be ASCII"
+        elif self._length not in (0, b"0") or self.trailing_data[0]:
+            cause = "nothing may follow the head until it is answered"
+        else:
+            return
+        raise Refusal(400, f"Bad WebSocket request: {cause}.")
+
+
+def _asks_for_websocket(request: h11.Request, fields: dict[bytes, bytes]) -> bool:
+    options = fields.get(b"connection", b"").lower().split(b",")
+    return (
+        (request.method, request.http_version) == (b"GET", b"1.1")
+        and fields[b"upgrade"].lower() == b"websocket"
+        and b"upgrade" in map(bytes.strip, options)
+    )
 
 
 def encode_headers(headers: Headers) -> bytes:
@@ -127,8 +158,12 @@ def log_app_failure(scope: Scope, error: Exception) -> None:
     """Log what the app raised, unless it only says that the client left."""
     _, unexpected = ExceptionGroup("", [error]).split(ClientGone)
     if unexpected:
-        fields = {"method": scope["method"], "path": scope["path"]}
+        fields = {"method": scope.get("method", "WEBSOCKET"), "path": scope["path"]}
         log.error("The app failed on a request", exc_info=error, extra=fields)
+
+
+def out_of_turn(kind: str) -> RuntimeError:
+    return RuntimeError(f"the app sent {kind!r} out of turn")
 
 
 def unfinished_response() -> RuntimeError:

@@ -15,6 +15,8 @@ READ_SIZE = 64 * 1024
 LINGER_SILENCE = 2.0
 BACKED_UP_POLL = 0.1
 
+STREAM_ERRORS = (OSError, EOFError, trio.BrokenResourceError, trio.ClosedResourceError)
+
 
 class ClientGone(ConnectionError):
     """Raised by ASGI `send` once the client has left or stopped reading."""
@@ -33,6 +35,7 @@ class Wire:
         "_write_deadline",
         "broken",
         "client",
+        "responsive",
         "server",
         "unread",
     )
@@ -50,6 +53,7 @@ class Wire:
         self.server: tuple[str, int] = sock.getsockname()[:2]
         self.unread = b""  # taken from the socket early; the next `read` returns it
         self.broken = False  # nothing more can be written
+        self.responsive = True  # set when the client sends, or makes room for a waiting write
 
     async def read(self, deadline: float = inf) -> bytes:
         """Return some bytes, or none at the end. Raises TimeoutError when interrupted."""
@@ -73,6 +77,7 @@ class Wire:
         try:
             while True:
                 await wait_readable(self._socket)
+                self.responsive = True
                 try:
                     return self._socket.recv(READ_SIZE)
                 except BlockingIOError:
@@ -85,7 +90,7 @@ class Wire:
         finally:
             self._read_deadline = inf
 
-    async def write(self, data: bytes | memoryview) -> None:
+    async def write(self, data: bytes | bytearray | memoryview) -> None:
         """Send all of `data` or raise ClientGone. Not a checkpoint unless it has to wait."""
         if self.broken:
             raise ClientGone
@@ -100,6 +105,7 @@ class Wire:
                 data = memoryview(data)[sent:]
                 self._write_deadline = trio.current_time() + self._stall_timeout
                 await wait_writable(self._socket)
+                self.responsive = True
         except (OSError, trio.ClosedResourceError):
             self.broken = True
             self.interrupt()
@@ -109,6 +115,13 @@ class Wire:
             raise
         finally:
             self._write_deadline = inf
+
+    def write_nowait(self, data: bytes) -> int:
+        """Return how much the socket took. A failure is left for `write` to report."""
+        try:
+            return 0 if self.broken else self._socket.send(data)
+        except OSError:
+            return 0
 
     def interrupt(self) -> None:
         """Fail the read and the write that are waiting now."""

@@ -6,7 +6,7 @@ from tercet.actors.errors import Unavailable
 
 from .access import Access
 from .asgi import Receive, Scope, Send
-from .exchange import Disconnected, Exchange, HttpError
+from .exchange import UPGRADE, Disconnected, Exchange, HttpError
 from .websocket import Upgrade
 
 Handler = Callable[[Exchange], Awaitable[None]]
@@ -19,7 +19,6 @@ The method "WEBSOCKET" takes upgrades, for `accept_websocket`.
 RETRY_SOON = ((b"retry-after", b"1"),)
 
 _PROBES = ("/healthz", "/readyz")
-_UPGRADE = ((b"upgrade", b"websocket"), (b"connection", b"upgrade"))
 
 
 class Router:
@@ -61,7 +60,7 @@ class Router:
             return allowed[method]
         if not allowed:
             if self._sockets.keys() & paths:
-                raise HttpError(426, f"{exchange.path[:200]!r} takes only a WebSocket.", _UPGRADE)
+                raise HttpError(426, f"{exchange.path[:200]!r} takes only a WebSocket.", UPGRADE)
             raise HttpError(404, f"There is nothing at {exchange.path[:200]!r}.")
         if method == "OPTIONS":
             return self._access.answer_preflight

@@ -16,6 +16,8 @@ from typing import Any
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled
 
+from tercet.actors.kernel import open_plain_nursery
+
 from .asgi import Receive, Scope, Send
 from .exchange import Disconnected, Exchange, Headers
 
@@ -24,6 +26,8 @@ __all__ = ["Disconnected", "Upgrade", "WebSocket", "accept_websocket"]
 log = logging.getLogger(__name__)
 
 _DENIAL = "websocket.http.response"
+_SILENT_SPECS = ("2.0", "2.1", "2.2", "2.3")
+_READ_AHEAD = 4
 
 
 class WebSocket:
@@ -72,6 +76,29 @@ class WebSocket:
             self._sending.release()
 
 
+class _Watched:
+    """Makes `send` fail once the peer has gone, which servers before ASGI 2.4 do not."""
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive = receive
+        self._send = send
+        self._arrivals, arrived = trio.open_memory_channel[dict[str, Any]](_READ_AHEAD)
+        self.receive = arrived.receive
+        self._gone = False
+
+    async def read_ahead(self) -> None:
+        while not self._gone:
+            event = await self._receive()
+            self._gone = event["type"] == "websocket.disconnect"
+            await self._arrivals.send(event)
+
+    async def send(self, event: dict[str, Any]) -> None:
+        await checkpoint()
+        if self._gone:
+            raise ConnectionResetError
+        await self._send(event)
+
+
 class Upgrade(Exchange):
     """A request for a WebSocket. Responding to it refuses it."""
 
@@ -84,6 +111,17 @@ class Upgrade(Exchange):
     async def run(self, handler: Callable[[Exchange], Awaitable[None]]) -> None:
         """Close the socket when the handler ends. What it raises before accepting passes on."""
         await self._receive()  # Always `websocket.connect`.
+        if self.scope.get("asgi", {}).get("spec_version", "2.0") not in _SILENT_SPECS:
+            await self._run(handler)
+            return
+        watched = _Watched(self._receive, self._send)
+        self._receive, self._send = watched.receive, watched.send
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(watched.read_ahead)
+            await self._run(handler)
+            nursery.cancel_scope.cancel()
+
+    async def _run(self, handler: Callable[[Exchange], Awaitable[None]]) -> None:
         code = 1000
         try:
             await handler(self)
