@@ -46,4 +46,8 @@ def _as_json(activity: acts.Activity) -> Any:
         }
     if isinstance(activity, acts.ToolUpdate):
         activity = replace(activity, change=None)  # Two whole files. The result has the diff.
-    return msgspec.to_builtins(activity)
+    fields = msgspec.to_builtins(activity)
+    if "arguments" in fields:
+        # As text, since protobuf clients fail on the deep values and huge numbers of a model.
+        fields["arguments"] = msgspec.json.encode(fields["arguments"]).decode()
+    return fields
