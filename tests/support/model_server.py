@@ -24,6 +24,8 @@ by default that is `You said: FIRST | SECOND`, quoting every user message. A rep
     Failure(429, "Slow down", headers={"Retry-After": "1"})
     Raw([b"data: ...\\n\\n"])                     any bytes, from any iterable, as the body
 
+For several agents at once, or across restarts, set `model.respond = Roles(name=[reply, ...])`.
+
 A `Reply` has two `threading.Event`s: `paused` is set when it reaches its hold or stall, and
 `hung_up` when the client leaves before its end. From trio, `await wait_for(reply.paused)`.
 
@@ -137,6 +139,28 @@ def text_of(message):
 
 def quote_user(body):
     return "You said: " + " | ".join(text_of(m) for m in body["messages"] if m["role"] == "user")
+
+
+def results_in(body):
+    return [message["content"] for message in body["messages"] if message["role"] == "tool"]
+
+
+class Roles(dict):
+    """A `respond` that keeps no place, so a request that is made again gets the same reply.
+
+    A conversation follows the script under its first message that names one, a step for each
+    assistant message. Past the end it answers with its tool results. A step is a reply, a `Call`
+    or a list of them, or a function of the request's body that gives one of those.
+    """
+
+    def __call__(self, body):
+        messages = body["messages"]
+        script = next((self[text_of(m)] for m in messages if text_of(m) in self), ())
+        number = sum(message["role"] == "assistant" for message in messages)
+        step = script[number] if number < len(script) else " | ".join(results_in(body)) or "OK."
+        step = step(body) if callable(step) else step
+        step = [step] if isinstance(step, Call) else step
+        return Reply(reasoning="Next.", tool_calls=step) if isinstance(step, list) else step
 
 
 async def wait_for(event, seconds=20):
