@@ -60,12 +60,12 @@ async def open_job(turn: Turn, setup: Setup, tree: Tree) -> Job:
 
 def system_prompt(job: Job) -> str:
     """It holds nothing that changes within a session, so that the provider's cache hits."""
-    paragraphs = [job.setup.system_prompt or _PERSONA]
+    paragraphs = [_PERSONA if job.setup.system_prompt is None else job.setup.system_prompt]
     if any(tool.kind in ("read", "edit", "execute") for tool in job.tools.values()):
         paragraphs.append(f"Your workspace is {job.workspace.root}. Paths are relative to it.")
     if job.turn.parent is not None:
         paragraphs.append(_SUBAGENT.format(name=job.turn.parent.names[-1]))
-    return "\n\n".join(paragraphs)
+    return "\n\n".join(filter(None, paragraphs))
 
 
 async def _apply_choices(turn: Turn) -> None:

@@ -441,3 +441,10 @@ async def test_a_step_is_stored_in_as_few_commits_as_are_safe(run, store, autoju
     async with run(model, act) as runtime:
         await runtime.send("Go")
     assert len(sizes) <= 2 * 20 + 4
+
+
+@pytest.mark.parametrize("wording", ["Be brief.", ""])
+async def test_the_system_prompt_can_be_replaced_or_left_out(run, autojump_clock, wording):
+    async with run(model := ScriptedModel("Hi."), system_prompt=wording) as runtime:
+        await runtime.send("Hello")
+    assert model.prompts[0].system == wording
