@@ -76,6 +76,8 @@ class Notice(_Activity, frozen=True, tag="notice"):
     """Something that the user should know of: a retry, a compaction, a tool server that died."""
 
     text: str
+    retry: bool = False
+    """The model's attempt has failed, and what it had said and thought is void."""
 
 
 class Titled(_Activity, frozen=True, tag="title"):
@@ -121,6 +123,8 @@ class Delegated(_Activity, frozen=True, tag="subagent"):
     state: str | None = None
     text: str | None = None
     activity: "Activity | None" = None
+    prompt: str | None = None
+    """Only in the first news of it."""
 
 
 Activity = (

@@ -12,9 +12,10 @@ from .activity import Approval, Decision
 from .approvals import Approvals, Decide, Pending
 from .board.board import Board
 from .board.boards import Boards
+from .board.rules import MAX_NAME_LENGTH
 from .board.topic import Dispose
 from .content import Message, new_id, plain_json
-from .errors import InvalidRequest, StoreError, TaskNotFound, Unavailable
+from .errors import InvalidRequest, SessionBusy, StoreError, TaskNotFound, Unavailable
 from .events import Task
 from .janitor import Janitor
 from .kernel import ActorError, Ref, Request, System
@@ -22,11 +23,20 @@ from .lifecycle import ACTIVE, TaskState
 from .model import ModelNotConfigured
 from .services import Services
 from .sessions.actor import SessionActor
-from .sessions.messages import Configure, Quiesce
+from .sessions.messages import Configure, Forget, Quiesce
 from .sessions.traits import traits_of
 from .storage.board_records import Author
-from .storage.records import Owner, SessionKey, SessionOptions, TaskListing, TaskQuery
-from .storage.writer import Flush, Probe, Writer
+from .storage.records import (
+    LogEntry,
+    Owner,
+    SessionKey,
+    SessionOptions,
+    SessionQuery,
+    SessionSummary,
+    TaskListing,
+    TaskQuery,
+)
+from .storage.writer import Claim, Flush, Probe, Release, Writer
 from .tasks.actor import TaskActor
 from .tasks.contents import snapshot_of
 from .tasks.feed import Cursor
@@ -41,6 +51,7 @@ _UNWIND_SECONDS = 1.0
 """How long interrupted turns get to unwind at shutdown."""
 
 _LAST_COMMIT_SECONDS = 2.0
+_RELEASE_SECONDS = 0.5
 
 
 class Hub:
@@ -64,14 +75,26 @@ class Hub:
         message: Message,
         context_id: str | None = None,
         task_id: str | None = None,
+        *,
+        attended: bool = False,
+        board: str | None = None,
     ) -> Submission:
         """Check a message that starts a task or, with `task_id`, answers one."""
         if self._services.closing:
             raise Unavailable(_CLOSING)
         _check_ids(owner, context_id or "", task_id or "")
         traits_of(self._services.agent_of(owner)).check(message)
+        session = SessionKey(owner, context_id) if attended and context_id else None
+        board = board or _board_named_in(message)
         return Submission(
-            task_id or new_id(), owner, context_id or None, message, first=not task_id
+            task_id or new_id(),
+            owner,
+            context_id or None,
+            message,
+            not task_id,
+            None,
+            board,
+            session,
         )
 
     async def send(self, submission: Submission) -> Task:
@@ -124,6 +147,43 @@ class Hub:
             raise InvalidRequest(str(error)) from None
         return await self._services.sessions[session].ask(Configure(dict(changes)))
 
+    @asynccontextmanager
+    async def attend(
+        self, session: SessionKey, desk: object, cwd: str | None = None
+    ) -> AsyncIterator[None]:
+        """Have a session open for an editor. Raises `SessionBusy` if another has."""
+        services = self._services
+        if session in services.desks:
+            raise SessionBusy("The conversation is open in another connection.")
+        services.desks[session] = desk
+        try:
+            await services.writer.ask(Claim(session))
+            if cwd is not None and (await self.configure(session, {})).cwd != cwd:
+                await self.configure(session, {"cwd": cwd})
+            yield
+        finally:
+            with (
+                trio.move_on_after(_RELEASE_SECONDS, shield=True),
+                suppress(ActorError, StoreError),
+            ):
+                await services.sessions[session].ask(Quiesce())
+                await services.sessions[session].ask(Forget())
+                await services.writer.ask(Release(session))
+            del services.desks[session]
+
+    async def delete_session(self, session: SessionKey) -> None:
+        async with self.attend(session, None):
+            await self._services.sessions[session].ask(Quiesce())
+            await self._services.writer.ask(Release(session, delete=True))
+
+    async def sessions(self, query: SessionQuery) -> Sequence[SessionSummary]:
+        _check_ids(query.owner, query.context_id or "")
+        return await self._services.store.list_sessions(query)
+
+    async def read_log(self, session: SessionKey) -> Sequence[LogEntry]:
+        await self._services.writer.ask(Flush())
+        return (await self._services.store.load_session(session)).log
+
     def board(self, caller: str, workspace: str, author: str) -> Board:
         return self._services.boards.open(caller, workspace, Author(author))
 
@@ -167,6 +227,14 @@ class Hub:
         await _ask_all([sessions[key] for key in sessions], Quiesce(interrupt))
 
 
+def _board_named_in(message: Message) -> str | None:
+    for metadata in message.metadata, message.request_metadata:
+        if metadata and (workspace := metadata.get("workspace")) is not None:
+            # Others' metadata may mean something else by the word. Only using the board is refused.
+            return workspace[: MAX_NAME_LENGTH + 1] if isinstance(workspace, str) else ""
+    return None
+
+
 def _check_ids(owner: Owner, context_id: str, task_id: str = "") -> None:
     """What is stored under these could otherwise not be read back."""
     for name, id in ("caller", owner.caller), ("contextId", context_id), ("taskId", task_id):
@@ -191,8 +259,14 @@ async def open_hub(system: System, services: Services, patience: float = 5) -> A
     """Start the actors, and pick up what the last process left. The system stops them."""
     linger = services.linger
     services.writer = await system.spawn(Writer, services.store, name="store", capacity=sys.maxsize)
+    board_store, board_writer = services.store, services.writer
+    if services.board_store is not None:
+        board_store = services.board_store
+        board_writer = await system.spawn(
+            Writer, board_store, name="board store", capacity=sys.maxsize
+        )
     services.boards = Boards(
-        system, services.store, services.writer, services.clock, services.board_limits
+        system, board_store, board_writer, services.clock, services.board_limits
     )
     services.approvals = await system.spawn(Approvals, name="approvals")
     services.tasks = system.keyed(

@@ -12,7 +12,7 @@ from .errors import StoreError
 from .kernel import Actor, ActorError, Refused
 from .lifecycle import TaskState
 from .services import Services
-from .storage.records import SessionKey, Stale
+from .storage.records import SUBAGENTS, SessionKey, Stale
 from .storage.writer import Delete
 from .tasks.actor import RESTARTED
 from .tasks.messages import Cancel, Recover
@@ -79,12 +79,20 @@ class Janitor(Actor[Sweep]):
         services = self._services
         now = services.clock.now()
         kept_before = now - (services.conversation_ttl or math.inf)
+        # Other processes on the same store have agents, and times to live, of their own.
+        agents = [name + suffix for name in services.agents for suffix in ("", SUBAGENTS)]
         while True:
-            found = await services.store.find_stale(now - services.task_ttl, kept_before, _BATCH)
+            found = await services.store.find_stale(
+                agents, now - services.task_ttl, kept_before, _BATCH
+            )
             # No await from this check to the send: an actor that starts later reads after it.
             stale = Stale(
                 {id: at for id, at in found.tasks.items() if id not in services.tasks},
-                {key: at for key, at in found.sessions.items() if key not in services.sessions},
+                {
+                    key: at
+                    for key, at in found.sessions.items()
+                    if key not in services.sessions and key not in services.desks
+                },
             )
             if not (stale.tasks or stale.sessions):
                 return

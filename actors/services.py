@@ -26,6 +26,8 @@ _SHORTEST_SECRET = 7
 @dataclass(kw_only=True)
 class Services:
     store: Store
+    board_store: Store | None = None
+    """If the blackboard is not to be in `store`."""
     agents: Mapping[str, Agent]
     models: Models
     clock: Clock = field(default_factory=Clock)
@@ -40,6 +42,8 @@ class Services:
     writer: Ref[WriterMail] = field(init=False)
     tasks: Keyed[str, TaskMail] = field(init=False)
     sessions: Keyed[SessionKey, SessionMail] = field(init=False)
+    desks: dict[SessionKey, object] = field(init=False, default_factory=dict)
+    """Of the sessions that editors have open."""
     closing: bool = field(init=False, default=False)
     """No new turn starts."""
     halted: bool = field(init=False, default=False)

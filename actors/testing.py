@@ -31,7 +31,7 @@ from .model import (
 from .storage.memory import MemoryStore
 from .tasks.subscription import Subscription
 
-__all__ = ["MemoryStore", "ScriptedModel", "call", "collect", "virtual_clock"]
+__all__ = ["Answer", "MemoryStore", "ScriptedModel", "call", "collect", "virtual_clock"]
 
 Answer = str | ToolCall | Sequence[ToolCall] | AssistantMessage | Completion | Exception
 Line = Answer | Callable[[Prompt], Awaitable[Answer]]

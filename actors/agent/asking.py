@@ -55,8 +55,8 @@ class Speech:
             await turn.emit(Thought(event.text))
             self._reasoning.append(event.text)
         else:
+            await turn.emit(Notice(f"Trying again in {event.delay:.1f} s. {event.reason}", True))
             await self._take_back()
-            await turn.emit(Notice(f"Trying again in {event.delay:.1f} s. {event.reason}"))
 
     async def _take_back(self) -> None:
         if self._text:

@@ -70,7 +70,7 @@ class Call:
         self._tool = job.tools.get(open_call.call.name)
         self._result_limit = result_limit
         self._until_question = trio.CancelScope()
-        self._arguments = _parse(open_call.call.arguments)
+        self._arguments = parse_arguments(open_call.call.arguments)
         self.company = "parallel" if self._tool is None else self._tool.company
         self.update = ToolUpdate(
             open_call.id,
@@ -123,16 +123,28 @@ class Call:
         await self.turn.checkpoint()  # The step itself shares this commit.
 
     async def _return(self, outcome: str | ToolError) -> None:
-        failed = isinstance(outcome, ToolError)
-        text = self._fit_to_show(f"Error: {outcome}" if failed else str(outcome) or "(No output.)")
-        text = abridge(text, self._result_limit)
-        notes.Returned(self.open_call.index, text, failed, dict(self.seen.maps[0])).add_to(
-            self.turn
-        )
-        self.job.note_tree()
+        failed, text = isinstance(outcome, ToolError), str(outcome)
+        if failed and not text.startswith(f"{self.update.name}: "):
+            text = f"Error: {text}"
+        text = self._note_result(text or "(No output.)", failed)
         await self._show(status="failed" if failed else "completed", result=text)
         if self.open_call.started:
             await self.turn.checkpoint()
+
+    def leave_result(self, text: str) -> None:
+        """For a tool that is being cancelled, and knows better than the loop what became of it."""
+        if not self.turn.suspended:
+            self._note_result(text, failed=False)
+
+    def _note_result(self, text: str, failed: bool) -> str:
+        text, update = self._fit_to_show(text), self.update
+        if failed or self._tool is None or not self._tool.whole:
+            text = abridge(text, self._result_limit)
+        shown = update.title, update.kind, update.paths
+        note = notes.Returned(self.open_call.index, text, failed, dict(self.seen.maps[0]), *shown)
+        note.add_to(self.turn)
+        self.job.note_tree()
+        return text
 
     async def _show(self, **changes: Any) -> None:
         self.update = replace(self.update, **changes)
@@ -177,7 +189,7 @@ class Call:
         return self.open_call.answers[key]
 
 
-def _parse(arguments: str) -> Arguments | ToolError:
+def parse_arguments(arguments: str) -> Arguments | ToolError:
     try:
         parsed = msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
         check_depth(parsed, "arguments")

@@ -74,6 +74,12 @@ class Compactor:
         await self._compact(min(self._model.info.context_window or refused, refused), force=True)
         return self._transcript.tokens < before
 
+    async def summarise_all(self) -> None:
+        """But for the last message, which asked for it."""
+        window = self._model.info.context_window or 8 * _LONGEST_SUMMARY
+        while await self._summarise(window, 1):
+            pass
+
     def _is_full(self, window: int) -> bool:
         return context_tokens(self._transcript, self._overhead) > window * _FULL
 

@@ -2,15 +2,22 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 from ..model import Usage
 from ..sessions.turn import Turn
 from . import notes
 from .files.workspace import Workspace
-from .rules import Rules
+from .roster import Roster
 from .settings import ApprovalSettings, Limits
 from .tool import Tool
 from .transcript import Transcript
+
+
+class Judge(Protocol):
+    def verdict(
+        self, tool: str, *, command: str | None = None, path: str | None = None
+    ) -> Literal["allow", "deny", "ask"]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +30,7 @@ class Setup:
     reasoning_effort: str | None
     limits: Limits
     approvals: ApprovalSettings
-    rules: Rules
+    rules: Judge
 
 
 @dataclass(eq=False)
@@ -32,7 +39,7 @@ class Tree:
 
     spent: dict[str, Usage] = field(default_factory=dict)
     grants: set[str] = field(default_factory=set)
-    subagents: int = 0
+    roster: Roster = field(default_factory=Roster)
 
     @property
     def total(self) -> Usage:

@@ -67,7 +67,8 @@ def tool_agent(
     @declare(accepts=TEXT_TYPES + IMAGE_TYPES, links=False, steerable=True, resumable=True)
     async def agent(turn: Turn) -> None:
         tree = trees.setdefault(turn.parent.root_id if turn.parent else turn.task_id, Tree())
-        await _Loop(await open_job(turn, setup, tree)).run()
+        job, choices = await open_job(turn, setup, tree)
+        await (_Loop(job).compact() if choices.compact else _Loop(job).run())
 
     return agent
 
@@ -98,6 +99,16 @@ class _Loop:
                     await self._turn.emit(Notice(f"The model is shown only the rest: {problem}"))
             await self._stop_runaways()
             await self._step()
+
+    async def compact(self) -> None:
+        turn, before = self._turn, self._transcript.tokens
+        model = turn.models.get(turn.options.model)
+        await Compactor(self._job, model, self._frame, self._overhead).summarise_all()
+        await self._report(model.info, 0, None)
+        if (after := self._transcript.tokens) < before:
+            await turn.say(f"Compacted the conversation from about {before} tokens to {after}.")
+        else:
+            await turn.say("The conversation is as short as a summary of it would be.")
 
     @property
     def _model(self) -> ModelInfo:

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from ..activity import ToolKind
 from ..model import AssistantMessage, Usage
 from ..sessions.turn import Turn
 
@@ -61,6 +62,9 @@ class Returned(Note, frozen=True):
     text: str
     failed: bool = False
     seen: dict[str, str] = {}
+    title: str | None = None
+    tool_kind: ToolKind = "other"
+    paths: tuple[str, ...] = ()
 
 
 class Spent(Note, frozen=True):

@@ -1,12 +1,16 @@
 """What the tool-using agent does before a turn's first step."""
 
 import msgspec
+import trio
 from msgspec import Struct
 
 from ..activity import Titled
 from ..sessions.turn import OptionChanges, Turn
 from . import notes
+from .attended import at_desk
+from .desk import Desk
 from .files import briefings
+from .files.skills import find_skills
 from .job import Job, Setup, Tree
 from .prompting import why_unreadable
 from .team import Charter
@@ -30,18 +34,25 @@ class Choices(Struct, rename="camel", forbid_unknown_fields=True):
 
     model: str | None = None
     reasoning_effort: str | None = None
+    compact: bool = False
+    """Summarise the conversation, and do nothing else."""
+    skill: str | None = None
+    """Load this skill for the message."""
 
 
-async def open_job(turn: Turn, setup: Setup, tree: Tree) -> Job:
+async def open_job(turn: Turn, setup: Setup, tree: Tree) -> tuple[Job, Choices]:
+    if isinstance(desk := turn.desk, Desk):
+        setup = at_desk(setup, desk)
     workspace, tools = setup.workspace, {tool.name: tool for tool in await setup.tools(turn)}
     transcript = turn.view(Transcript)
     assert transcript.round is not None
+    choices = Choices()
     if turn.parent is None:
         if not transcript.round.steps:  # Or a resumed turn would undo a later choice.
-            await _apply_choices(turn)
+            choices = await _apply_choices(turn)
     else:
         charter = msgspec.convert(turn.parent.brief, Charter)
-        workspace = workspace.within(charter.folder)
+        workspace = workspace.within(charter.folder) if charter.folder else workspace
         tools = {name: tool for name, tool in tools.items() if name in charter.tools}
         if charter.model or charter.reasoning_effort:
             await turn.configure(model=charter.model, reasoning_effort=charter.reasoning_effort)
@@ -55,7 +66,9 @@ async def open_job(turn: Turn, setup: Setup, tree: Tree) -> Job:
     job = Job(turn, setup, transcript, tree, workspace, tools)
     if "read_file" in tools:
         await _brief(job)
-    return job
+    if choices.skill is not None:
+        await _load_skill(job, choices.skill)
+    return job, choices
 
 
 def system_prompt(job: Job) -> str:
@@ -68,9 +81,9 @@ def system_prompt(job: Job) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-async def _apply_choices(turn: Turn) -> None:
+async def _apply_choices(turn: Turn) -> Choices:
     if "tercet" not in turn.metadata:
-        return
+        return Choices()
     try:
         choices = msgspec.convert(turn.metadata["tercet"], Choices)
     except msgspec.ValidationError as error:
@@ -86,7 +99,23 @@ async def _apply_choices(turn: Turn) -> None:
             known = ", ".join(efforts) or "nothing, for this model"
             await turn.reject(f"metadata.tercet.reasoningEffort must be one of: {known}.")
         changes["reasoning_effort"] = choices.reasoning_effort
-    await turn.configure(**changes)
+    if changes:
+        await turn.configure(**changes)
+    return choices
+
+
+async def _load_skill(job: Job, name: str) -> None:
+    skills = (
+        (await trio.to_thread.run_sync(find_skills, job.workspace))[0]
+        if "skill" in job.tools
+        else {}
+    )
+    if name not in skills:
+        await job.turn.reject(f"There is no skill {name[:100]!r}, or the `read` tools are off.")
+    text = (
+        f"The user has invoked the skill in {skills[name].path}. Follow it:\n\n{skills[name].body}"
+    )
+    notes.Reminded(job.turn.redact(text)).add_to(job.turn)
 
 
 async def _brief(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""The `subagent` tool."""
+"""The `team` tools: `subagent`, and the blackboard's."""
 
 from typing import Annotated
 
@@ -10,14 +10,15 @@ from ..content import new_id
 from ..lifecycle import PAUSED, TaskState
 from . import notes
 from .calling import Call
+from .peers import PEER_TOOLS
 from .tool import ToolContext, ToolError, tool
 
 
 class Charter(Struct, frozen=True):
     """What a subagent is given: never more than its parent has."""
 
-    folder: str
-    """Inside the agent's workspace."""
+    folder: str | None
+    """Inside the agent's workspace, if it does not get all of that."""
     tools: list[str]
     model: str | None
     reasoning_effort: str | None
@@ -42,10 +43,9 @@ async def subagent(
     limits = job.setup.limits
     if (len(turn.parent.names) if turn.parent else 0) >= limits.subagent_depth:
         raise ToolError(f"Subagents may nest {limits.subagent_depth} deep. Do this yourself.")
-    if job.tree.subagents >= limits.subagents and call.subagent_id is None:
+    if len(job.tree.roster) >= limits.subagents and call.subagent_id is None:
         raise ToolError(f"{limits.subagents} subagents are running, which is the limit.")
-    job.tree.subagents += 1
-    try:
+    with job.tree.roster.running(turn.task_id, name):
         await context.describe(f"Subagent {name}")
         if (id := call.subagent_id) is None:
             notes.Started(call.index, id := new_id()).add_to(turn)
@@ -55,10 +55,6 @@ async def subagent(
             # Only an approval that is the caller's to give pauses a subagent.
             answer = await context.ask(f"Subagent {name}: {question.text}", key=question.id)
             task = await turn.delegate(id, name, answer=answer)
-    finally:
-        job.tree.subagents -= 1
-    if task.status.usage is not None and id not in job.tree.spent:
-        job.tree.spent[id] = task.status.usage.total  # It ended before a restart.
     last_words = task.text if task.status.message is None else task.status.message.text
     if task.state is not TaskState.COMPLETED:
         raise ToolError(f"Subagent {name} ended as {task.state}. {last_words}")
@@ -76,11 +72,11 @@ def _charter(
         raise ToolError(f"There is no model {model!r}. Choose from: {', '.join(listed)}.")
     workspace = job.workspace.within(folder) if folder else job.workspace
     return Charter(
-        workspace.root.relative_to(job.setup.workspace.root).as_posix(),
+        None if workspace is job.setup.workspace else str(workspace.root),
         available if tools is None else tools,
         model or turn.options.model,
         turn.options.reasoning_effort,
     )
 
 
-TEAM_TOOLS = (replace(subagent, repeatable=True, company="together"),)
+TEAM_TOOLS = (replace(subagent, repeatable=True, company="together"), *PEER_TOOLS)

@@ -67,6 +67,8 @@ class Tool(Struct, frozen=True, kw_only=True):
     """Running it twice does no harm, so it runs again after a crash."""
     company: Literal["alone", "parallel", "together"] = "alone"
     """Whether it may overlap its neighbours in a step: never, up to a cap, or without one."""
+    whole: bool = False
+    """Its results are bounded already, and would be wrong if they were cut."""
     approval: Literal["never", "before", "inside"] = "never"
     """With "inside", the tool calls `approve` itself, and has no effect until that returns."""
 

@@ -189,7 +189,7 @@ class Transcript:
         self._add(step.message)
         self.measured = None if step.usage is None else (step.usage.tokens, self.tokens)
         self.calls = [
-            OpenCall(index, call, f"{self._steps}.{index}", step.finish_reason in CUT_OFF)
+            OpenCall(index, call, call_id(self._steps, index), step.finish_reason in CUT_OFF)
             for index, call in enumerate(step.message.tool_calls)
         ]
         if self.round is not None:
@@ -239,6 +239,10 @@ class Transcript:
 
     def _replace(self, messages: list[ChatMessage]) -> None:
         self.messages, self.tokens, self.measured = messages, sum(map(tokens_in, messages)), None
+
+
+def call_id(step: int, index: int) -> str:
+    return f"{step}.{index}"
 
 
 def _is_in(message: ChatMessage, messages: list[ChatMessage] | list[UserMessage]) -> bool:

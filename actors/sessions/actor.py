@@ -7,7 +7,7 @@ backpressure. A turn's changes to the log travel to the task, and are stored in 
 import logging
 from collections import OrderedDict
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from ..content import agent_message
 from ..errors import StoreError, TaskNotFound, own_failure
 from ..kernel import Actor, ActorError, Ref, Refused, Reply, WhenIdle
 from ..lifecycle import TaskState
-from ..model import ModelError
+from ..model import ModelError, ModelNotConfigured
 from ..storage.records import Answered, Asked, SessionKey, SessionOptions, StoredSession, Write
 from ..storage.writer import Claim, Commit, Flush
 from ..tasks.messages import Begin, Brief, Finish, Outcome, Recover, Reins, TaskMail, TurnDown
@@ -24,6 +24,7 @@ from .conversation import Conversation
 from .messages import (
     Configure,
     Enqueue,
+    Forget,
     Open,
     Quiesce,
     SessionMail,
@@ -31,7 +32,7 @@ from .messages import (
 )
 from .traits import traits_of
 from .turn import Turn
-from .voice import TurnOver
+from .voice import TurnOver, coded
 
 if TYPE_CHECKING:
     from ..services import Services
@@ -59,6 +60,8 @@ class SessionActor(Actor[SessionMail]):
         self._working = False
         self._current: tuple[str, Reins] | None = None
         self._continued = False
+        self._attended = False
+        self._option_mail: list[tuple[Configure | Forget, Reply[Any]]] = []
         self._quiescing: list[Reply[None]] = []
 
     async def receive(self, message: SessionMail) -> None:
@@ -78,9 +81,11 @@ class SessionActor(Actor[SessionMail]):
                     self.start_job(self._run_queue, None)
             case Withdraw(task_id):
                 self._queue.pop(task_id, None)
-            case Configure():
-                self._continued |= message.keep
-                self.start_job(self._configure, message, self.defer(message))
+            case Configure() | Forget():
+                self._continued |= isinstance(message, Configure) and message.keep
+                self._option_mail.append((message, self.defer(message)))
+                if len(self._option_mail) == 1:
+                    self.start_job(self._tend_options)
             case Quiesce(interrupt) if self._working:
                 self._quiescing.append(self.defer(message))
                 if interrupt and self._current is not None:
@@ -88,7 +93,8 @@ class SessionActor(Actor[SessionMail]):
 
     def _interruption(self) -> Outcome:
         services = self._services
-        if services.store.durable and traits_of(services.agent_of(self._key.owner)).resumable:
+        resumable = traits_of(services.agent_of(self._key.owner)).resumable and not self._attended
+        if resumable and services.store.durable:
             return Outcome(TaskState.WORKING)
         return self._failure("The server stopped during this task.")
 
@@ -112,7 +118,7 @@ class SessionActor(Actor[SessionMail]):
         # While the runtime closes, queued tasks stay queued. They run after the next start.
         while self._queue and not self._services.closing:
             task_id, _ = self._queue.popitem(last=False)
-            await self._serve(task_id, Reins(self._services.turn_timeout), None)
+            await self._serve(task_id, Reins(), None)
         self._working, self._current = False, None
         while self._quiescing:
             self._quiescing.pop().resolve(None)
@@ -143,21 +149,28 @@ class SessionActor(Actor[SessionMail]):
         self._conversation = self._conversation or Conversation(stored)
         return self._conversation
 
-    async def _configure(self, request: Configure, reply: Reply[SessionOptions]) -> None:
-        services = self._services
-        try:
-            conversation = self._conversation or await self._load()
-            if request.changes != {}:
-                epoch = await services.writer.ask(Claim(self._key))
-                options = conversation.options = replace(
-                    conversation.options, **request.changes or {}
-                )
-                now = services.clock.now()
-                write = Write(epoch, self._key, now, keep_session=request.keep, options=options)
-                await services.writer.ask(Commit(write))
-            reply.resolve(conversation.options)
-        except (StoreError, ActorError) as error:
-            reply.fail(error)
+    async def _tend_options(self) -> None:
+        while self._option_mail:
+            request, reply = self._option_mail[0]
+            try:
+                if isinstance(request, Configure):
+                    reply.resolve(await self._configure(request))
+                elif not self._working:
+                    self._conversation, self._continued = None, False
+                reply.resolve(None)
+            except (StoreError, ActorError) as error:
+                reply.fail(error)
+            del self._option_mail[0]
+
+    async def _configure(self, request: Configure) -> SessionOptions:
+        services, conversation = self._services, self._conversation or await self._load()
+        if request.changes != {}:
+            epoch = await services.writer.ask(Claim(self._key))
+            options = conversation.options = replace(conversation.options, **request.changes or {})
+            now = services.clock.now()
+            write = Write(epoch, self._key, now, keep_session=request.keep, options=options)
+            await services.writer.ask(Commit(write))
+        return conversation.options
 
     async def _run_turn(self, task: Ref[TaskMail], brief: Brief, reins: Reins) -> Finish:
         try:
@@ -169,8 +182,9 @@ class SessionActor(Actor[SessionMail]):
         if not logged:
             conversation.append(Asked(task_id, brief.messages[0]))
         reins.steering[:0] = brief.messages[logged or 1 :]
+        attended = self._attended = brief.record.attended is not None
         turn = Turn(self._services, conversation, task, brief, reins)
-        outcome = reins.outcome = await self._call_agent(turn, reins)
+        outcome = reins.outcome = await self._call_agent(turn, reins, attended)
         try:
             state = conversation.take_changed_state()
         except (TypeError, ValueError, RecursionError) as error:
@@ -182,8 +196,10 @@ class SessionActor(Actor[SessionMail]):
         conversation.append(Answered(task_id, outcome.state, said))
         return Finish(outcome, turn._take_changes(state))
 
-    async def _call_agent(self, turn: Turn, reins: Reins) -> Outcome:
-        timeout = self._services.turn_timeout
+    async def _call_agent(self, turn: Turn, reins: Reins, attended: bool) -> Outcome:
+        timeout = 0 if attended else self._services.turn_timeout
+        if timeout:
+            reins.scope.relative_deadline = timeout
         try:
             with reins.scope:
                 if reins.outcome is None:
@@ -196,7 +212,9 @@ class SessionActor(Actor[SessionMail]):
                 return reins.outcome
             if isinstance(cause, ModelError):
                 log.warning("model failed", extra={"task": turn.task_id, "reason": str(cause)})
-                return reins.outcome or self._failure(str(cause))
+                return reins.outcome or self._failure(
+                    str(cause), "no_key" if isinstance(cause, ModelNotConfigured) else None
+                )
             log.error("agent failed", exc_info=error, extra={"task": turn.task_id})
             if reins.outcome is not None and reins.outcome.state in _FROM_OUTSIDE:
                 return reins.outcome
@@ -205,6 +223,6 @@ class SessionActor(Actor[SessionMail]):
             return self._failure(f"The turn timed out after {timeout:g} seconds.")
         return reins.outcome or _COMPLETED
 
-    def _failure(self, reason: str) -> Outcome:
+    def _failure(self, reason: str, code: str | None = None) -> Outcome:
         printable = self._services.redact(reason)[:_MAX_REASON].encode(errors="replace").decode()
-        return Outcome(TaskState.FAILED, agent_message(printable))
+        return Outcome(TaskState.FAILED, coded(agent_message(printable), code))

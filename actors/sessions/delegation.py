@@ -11,7 +11,7 @@ from ..content import Content, Message, Metadata, as_parts, new_id, plain_json
 from ..errors import TaskNotFound
 from ..events import REPLY, ArtifactUpdate, Event, StatusUpdate, Task
 from ..kernel import ActorError, Refused
-from ..lifecycle import PAUSED
+from ..lifecycle import PAUSED, TaskState
 from ..storage.records import SUBAGENTS, Owner, Parent, TaskRecord
 from ..tasks.messages import Cancel, Get, Submission
 from ..tasks.subscription import Subscription
@@ -30,6 +30,7 @@ class Child:
         owner = parent.session.owner
         self._owner = Owner(owner.agent.removesuffix(SUBAGENTS) + SUBAGENTS, owner.caller)
         self._turn = turn
+        self._parent = parent
         self._task = services.tasks[task_id]
         self._id = task_id
         self._name = name
@@ -59,7 +60,16 @@ class Child:
 
     def _submission(self, content: Sequence[Content], parent: Parent | None) -> Submission:
         message = Message(new_id(), "user", as_parts(content))
-        return Submission(self._id, self._owner, None, message, parent is not None, parent)
+        return Submission(
+            self._id,
+            self._owner,
+            None,
+            message,
+            parent is not None,
+            parent,
+            self._parent.board,
+            self._parent.attended,
+        )
 
     async def _follow(self, opening: Submission | None) -> Task:
         subscription = Subscription(self._id, self._task, self._owner, opening)
@@ -82,6 +92,8 @@ class Child:
                     return None  # The closing update repeats what has been passed on.
                 self._has_spoken = True
                 return Delegated(self._name, self._id, text=artifact.text)
+            case Task(history=(prompt,), status=StatusUpdate(TaskState.SUBMITTED)):
+                return Delegated(self._name, self._id, prompt=prompt.text)
             case Task() | UsageReport():
                 return None
         return Delegated(self._name, self._id, activity=event)

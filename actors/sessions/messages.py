@@ -46,4 +46,8 @@ class Configure(Request[SessionOptions], frozen=True):
     keep: bool = True
 
 
-SessionMail = Open | Enqueue | Withdraw | Configure | Quiesce
+class Forget(Request[None], frozen=True):
+    """Drop what is in memory, once its options are stored: another process may change it next."""
+
+
+SessionMail = Forget | Open | Enqueue | Withdraw | Configure | Quiesce

@@ -12,10 +12,14 @@ from msgspec.structs import asdict, replace
 
 from ..activity import Approval, Decision, Proposal, Waiting
 from ..approvals import Await
+from ..board import Board
+from ..board.rules import DEFAULT_WORKSPACE
 from ..content import Content, DataPart, FilePart, Message, Metadata, Part, new_id, plain_json
+from ..errors import Unavailable
 from ..events import Task
 from ..kernel import Ref
 from ..lifecycle import TaskState
+from ..storage.board_records import Author
 from ..storage.records import Asked, Note, SessionOptions
 from ..tasks.messages import Brief, Changes, Checkpoint, Reins, TaskMail
 from . import delegation
@@ -118,6 +122,22 @@ class Turn(Voice):
         for message in messages:
             self._conversation.append(Asked(self.task_id, message))
         return messages
+
+    @property
+    def board(self) -> Board:
+        """The caller's blackboard. What goes on it bears this task's id, and a subagent's name."""
+        author = Author("/".join(self.parent.names) if self.parent else "main", self.task_id)
+        workspace = DEFAULT_WORKSPACE if self._record.board is None else self._record.board
+        return self._services.boards.open(self.caller, workspace, author)
+
+    @property
+    def desk(self) -> object:
+        """What the editor that attends this task has lent it, if one does."""
+        if (session := self._record.attended) is None:
+            return None
+        if (desk := self._services.desks.get(session)) is None:
+            raise Unavailable("The editor has closed this session.")
+        return desk
 
     def redact(self, text: str) -> str:
         """The text without any token or key of the settings."""

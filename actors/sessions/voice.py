@@ -128,13 +128,12 @@ class Voice:
 
     async def refuse_content(self, reason: str) -> NoReturn:
         """`reject`, for a part that the agent cannot take. A blocking send gets that error."""
-        refusal = UnsupportedContent(reason)
-        await self._end(Outcome(TaskState.REJECTED, agent_message(reason), refusal=refusal))
+        message = coded(agent_message(reason), "unsupported_content")
+        await self._end(Outcome(TaskState.REJECTED, message, refusal=UnsupportedContent(reason)))
 
     async def fail(self, *reason: Content, code: str | None = None) -> NoReturn:
         """End the task as one that went wrong. `code` goes in the message's metadata."""
-        message = replace(_message(reason), metadata={"code": code} if code else None)
-        await self._end(Outcome(TaskState.FAILED, message))
+        await self._end(Outcome(TaskState.FAILED, coded(_message(reason), code)))
 
     async def respond(self, *content: Content) -> NoReturn:
         """Complete the task with this reply. A blocking send gets it as a message, not a task."""
@@ -183,6 +182,11 @@ class Voice:
         if outcome.message is not None and outcome.state in PAUSED:
             parts += outcome.message.parts
         return Message(new_id(), "agent", parts) if parts else None
+
+
+def coded(message: Message, code: str | None) -> Message:
+    """A status message that also tells programs why."""
+    return replace(message, metadata={"code": code}) if code else message
 
 
 def _checked_length(text: str) -> int:

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import trio
@@ -17,6 +17,8 @@ from .records import (
     LogEntry,
     SessionKey,
     SessionOptions,
+    SessionQuery,
+    SessionSummary,
     Stale,
     StoredSession,
     StoredTask,
@@ -110,6 +112,28 @@ class MemoryStore:
             if key in self._sessions and self._sessions[key].updated_at == at:
                 del self._sessions[key]
 
+    async def release(self, session: SessionKey) -> None:
+        await self.interfere("release")
+
+    async def delete_session(self, session: SessionKey) -> None:
+        await self.interfere("delete_session")
+        for id in [id for id, record in self._records.items() if record.session == session]:
+            del self._records[id], self._journals[id]
+        self._sessions.pop(session, None)
+
+    async def list_sessions(self, query: SessionQuery) -> Sequence[SessionSummary]:
+        await self.interfere("list_sessions")
+        matches = [
+            SessionSummary(key.context_id, session.updated_at, session.options)
+            for key, session in self._sessions.items()
+            if key.owner == query.owner
+            and session.options.cwd is not None
+            and query.cwd in (None, session.options.cwd)
+            and query.context_id in (None, key.context_id)
+            and (query.after is None or (session.updated_at, key.context_id) < query.after)
+        ]
+        return heapq.nlargest(query.limit, matches, lambda each: (each.updated_at, each.context_id))
+
     async def load_task(self, task_id: str) -> StoredTask | None:
         await self.interfere("load_task")
         record = self._records.get(task_id)
@@ -158,12 +182,16 @@ class MemoryStore:
         active = [record for record in self._records.values() if record.status.state in ACTIVE]
         return sorted(active, key=lambda record: record.status.at)
 
-    async def find_stale(self, tasks_before: float, kept_before: float, limit: int) -> Stale:
+    async def find_stale(
+        self, agents: Collection[str], tasks_before: float, kept_before: float, limit: int
+    ) -> Stale:
         await self.interfere("find_stale")
         tasks = (
             (record.id, record.status.at)
             for record in self._records.values()
-            if record.status.at < tasks_before and record.status.state not in ACTIVE
+            if record.status.at < tasks_before
+            and record.status.state not in ACTIVE
+            and record.session.owner.agent in agents
         )
         in_use = {r.session for r in self._records.values() if r.status.state not in TERMINAL}
 
@@ -171,7 +199,10 @@ class MemoryStore:
             old = (
                 (key, session.updated_at)
                 for key, session in self._sessions.items()
-                if session.kept == kept and session.updated_at < before and key not in in_use
+                if session.kept == kept
+                and session.updated_at < before
+                and key not in in_use
+                and key.owner.agent in agents
             )
             return itertools.islice(old, limit)
 

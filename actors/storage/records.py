@@ -49,6 +49,10 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     message_count: int = 0
     artifact_count: int = 0
     parent: Parent | None = None
+    board: str | None = None
+    """The workspace of its blackboard, if that is not the default."""
+    attended: SessionKey | None = None
+    """The session in which an editor follows it. Such a task has no timeout, and is not resumed."""
     tries: int = 0
     """How often the current turn has begun, not counting those that a shutdown suspended."""
     reply_before_turn: int = 0
@@ -98,6 +102,8 @@ class SessionOptions(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     reasoning_effort: str | None = None
     title: str | None = None
+    cwd: str | None = None
+    """The folder of the editor that last had it open, if one has."""
 
 
 class StoredSession(Struct, frozen=True, gc=False):
@@ -135,6 +141,22 @@ class TaskQuery(Struct, frozen=True, kw_only=True):
     """The status time and id of the last task on the page before."""
     limit: int = 50
     journals: bool = False
+
+
+class SessionQuery(Struct, frozen=True, kw_only=True):
+    """Selects sessions that have a `cwd`, the last to change first."""
+
+    owner: Owner
+    context_id: str | None = None
+    cwd: str | None = None
+    after: tuple[float, str] | None = None
+    limit: int = 50
+
+
+class SessionSummary(Struct, frozen=True):
+    context_id: str
+    updated_at: float
+    options: SessionOptions
 
 
 class TaskListing(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """The interface behind which state is kept."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from ..errors import StoreError
@@ -8,6 +8,8 @@ from ..lifecycle import TaskState
 from .board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
 from .records import (
     SessionKey,
+    SessionQuery,
+    SessionSummary,
     Stale,
     StoredSession,
     StoredTask,
@@ -21,7 +23,7 @@ from .records import (
 class Store(Protocol):
     """Any method may raise `StoreError`.
 
-    `claim`, `commit` and `delete` are called one at a time. Reads may come at any time, and see
+    Those that change anything are called one at a time. Reads may come at any time, and see
     every commit that has returned.
     """
 
@@ -42,6 +44,14 @@ class Store(Protocol):
     async def delete(self, stale: Stale) -> None:
         """Delete those of these that have not changed since."""
 
+    async def release(self, session: SessionKey) -> None:
+        """Let other processes claim it, if this store is shared with any."""
+
+    async def delete_session(self, session: SessionKey) -> None:
+        """With all its tasks."""
+
+    async def list_sessions(self, query: SessionQuery) -> Sequence[SessionSummary]: ...
+
     async def load_task(self, task_id: str) -> StoredTask | None: ...
 
     async def load_session(self, key: SessionKey) -> StoredSession: ...
@@ -60,8 +70,10 @@ class Store(Protocol):
     async def active_tasks(self) -> Sequence[TaskRecord]:
         """The queued and running tasks that are this process's to finish, oldest status first."""
 
-    async def find_stale(self, tasks_before: float, kept_before: float, limit: int) -> Stale:
-        """Up to `limit` tasks that are not active, and up to `limit` sessions of each kind.
+    async def find_stale(
+        self, agents: Collection[str], tasks_before: float, kept_before: float, limit: int
+    ) -> Stale:
+        """Of these agents, up to `limit` tasks that are not active and sessions of each kind.
 
         A session that no caller named goes with its task; a kept one by `kept_before`.
         Neither goes while it has a task that has not ended.

@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import trio
@@ -51,6 +53,13 @@ class Delete(Request[None], frozen=True):
     stale: Stale
 
 
+class Release(Request[None], frozen=True):
+    """Give up a session, and with `delete` also all that is stored of it."""
+
+    session: SessionKey
+    delete: bool = False
+
+
 class Flush(Request[None], frozen=True):
     """Answered once everything sent before it has been dealt with."""
 
@@ -59,7 +68,7 @@ class Probe(Request[None], frozen=True):
     """Refused if a commit has just failed."""
 
 
-WriterMail = Save | Commit | Claim | Delete | Flush | Probe
+WriterMail = Save | Commit | Claim | Release | Delete | Flush | Probe
 
 
 _Pending = tuple[Write | TopicWrite, Ref[Saved] | Reply[None]]
@@ -68,7 +77,7 @@ _Pending = tuple[Write | TopicWrite, Ref[Saved] | Reply[None]]
 @dataclass(slots=True)
 class _Batch:
     saves: list[_Pending] = field(default_factory=list)
-    deletes: list[tuple[Stale, Reply[None]]] = field(default_factory=list)
+    chores: list[tuple[Callable[[], Awaitable[None]], Reply[None]]] = field(default_factory=list)
     claims: list[tuple[SessionKey, Reply[int]]] = field(default_factory=list)
     flushes: list[Reply[None]] = field(default_factory=list)
 
@@ -92,7 +101,13 @@ class Writer(Actor[WriterMail]):
                     return self._epochs[session]
                 self._batch().claims.append((session, self.defer(message)))
             case Delete(stale):
-                self._batch().deletes.append((stale, self.defer(message)))
+                self._batch().chores.append(
+                    (partial(self._store.delete, stale), self.defer(message))
+                )
+            case Release(session, delete):
+                self._epochs.pop(session, None)
+                chore = self._store.delete_session if delete else self._store.release
+                self._batch().chores.append((partial(chore, session), self.defer(message)))
             case Flush() if self._busy:
                 self._batch().flushes.append(self.defer(message))
             case Probe() if trio.current_time() < self._ailing_until:
@@ -112,12 +127,12 @@ class Writer(Actor[WriterMail]):
             self._next = None
             if batch.saves:
                 await self._commit(batch.saves)
-            for stale, deleted in batch.deletes:
+            for chore, done in batch.chores:
                 try:
-                    await self._store.delete(stale)
+                    await chore()
                 except Exception as error:
-                    deleted.fail(_as_store_error(error))
-                deleted.resolve(None)
+                    done.fail(_as_store_error(error))
+                done.resolve(None)
             if batch.claims:
                 await self._claim(batch.claims)
             for flushed in batch.flushes:

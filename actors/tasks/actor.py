@@ -21,6 +21,7 @@ from ..kernel import Actor, ActorError, Refused, Reply, Timer, WhenIdle
 from ..lifecycle import ACTIVE, PAUSED, TERMINAL, TaskState
 from ..sessions.messages import Enqueue, Open, Withdraw
 from ..sessions.traits import Traits, traits_of
+from ..storage.gate import NotStored
 from ..storage.records import Owner, SessionKey, TaskRecord
 from ..storage.writer import Claim, Flush, Save, Saved
 from . import messages as mail
@@ -44,10 +45,6 @@ MAX_STEERING = 100
 RESTARTED = "The server restarted while this task was running."
 
 _CANCELED = mail.Outcome(TaskState.CANCELED)
-
-
-class NotStored(Exception):
-    """Crashes the task, so that it starts again from what the store really has."""
 
 
 class TaskActor(Actor[mail.TaskMail]):
@@ -164,7 +161,15 @@ class TaskActor(Actor[mail.TaskMail]):
             epoch = await services.writer.ask(Claim(session))
         now = services.clock.now()
         status = StatusUpdate(TaskState.SUBMITTED, now)
-        record = TaskRecord(self._id, session, now, status, parent=submission.parent)
+        record = TaskRecord(
+            self._id,
+            session,
+            now,
+            status,
+            parent=submission.parent,
+            board=submission.board,
+            attended=submission.attended,
+        )
         self._open(record, Contents(), epoch)
         self._ledger.outbox.private = True
 
@@ -183,9 +188,10 @@ class TaskActor(Actor[mail.TaskMail]):
 
     def _recover(self, reason: str) -> None:
         self._reins, state = None, self._ledger.state
-        if self._cancellers:
+        attended = self._ledger.record.attended is not None
+        if self._cancellers or (attended and state is TaskState.SUBMITTED):
             self._settle(_CANCELED)
-        elif state is TaskState.WORKING and not self._traits.resumable:
+        elif state is TaskState.WORKING and (attended or not self._traits.resumable):
             self._settle(mail.Outcome(TaskState.FAILED, agent_message(reason)))
         elif state is TaskState.WORKING and self._ledger.record.tries >= MAX_TRIES:
             reason += f" That has happened {MAX_TRIES} times, so it is not tried again."
@@ -230,7 +236,7 @@ class TaskActor(Actor[mail.TaskMail]):
                 self._save_timer = self.after(_PRIVATE_SECONDS, mail.SaveNow())
 
         if submission.first and submission.context_id is None:
-            reins = self._reins = mail.Reins(self._services.turn_timeout)
+            reins = self._reins = mail.Reins()
             opening = Open(self._id, ledger.begin_turn(), reins)
             self._once_safe_to_run(partial(self._tell_session, opening))
         elif submission.first or answers:

@@ -1,6 +1,5 @@
 """The mail of a task actor."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import trio
@@ -11,7 +10,7 @@ from ..content import Message
 from ..events import ArtifactUpdate, Task
 from ..kernel import Refused, Request
 from ..lifecycle import TaskState
-from ..storage.records import LogEntry, Owner, Parent, TaskRecord
+from ..storage.records import LogEntry, Owner, Parent, SessionKey, TaskRecord
 from ..storage.writer import Saved
 from .feed import Cursor, Page
 
@@ -27,6 +26,8 @@ class Submission(Struct, frozen=True, gc=False):
     message: Message
     first: bool
     parent: Parent | None = None
+    board: str | None = None
+    attended: SessionKey | None = None
 
 
 class Send(Request[Task], frozen=True, gc=False):
@@ -84,8 +85,8 @@ class Reins:
 
     __slots__ = ("outcome", "scope", "sole_chunk", "steering")
 
-    def __init__(self, timeout: float) -> None:
-        self.scope = trio.CancelScope(relative_deadline=timeout or math.inf)
+    def __init__(self) -> None:
+        self.scope = trio.CancelScope()
         self.outcome: Outcome | None = None
         self.sole_chunk: ArtifactUpdate | None = None
         """Set when a turn ends whose whole reply was this one chunk."""

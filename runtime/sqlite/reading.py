@@ -1,7 +1,7 @@
 """The queries. Each runs in a read transaction of its own, off the event loop."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.json import Decoder
 
@@ -12,6 +12,8 @@ from tercet.actors.storage.records import (
     Owner,
     SessionKey,
     SessionOptions,
+    SessionQuery,
+    SessionSummary,
     Stale,
     StoredSession,
     StoredTask,
@@ -106,15 +108,40 @@ def active_tasks(db: sqlite3.Connection, epoch: int, shared: bool) -> list[TaskR
     return [_record(record) for (record,) in rows]
 
 
+def list_sessions(db: sqlite3.Connection, query: SessionQuery) -> list[SessionSummary]:
+    terms = ["agent = ? AND caller = ? AND cwd IS NOT NULL"]
+    values: list[object] = [query.owner.agent, query.owner.caller]
+    for column, value in ("context_id", query.context_id), ("cwd", query.cwd):
+        if value is not None:
+            terms.append(f"{column} = ?")
+            values.append(value)
+    if query.after is not None:
+        terms.append("(updated_at, context_id) < (?, ?)")
+        values += query.after
+    rows = db.execute(
+        f"SELECT context_id, updated_at, options FROM sessions WHERE {' AND '.join(terms)}"
+        " ORDER BY updated_at DESC, context_id DESC LIMIT ?",
+        (*values, query.limit),
+    )
+    return [SessionSummary(id, at, _options(options)) for id, at, options in rows]
+
+
 def find_stale(
-    db: sqlite3.Connection, tasks_before: float, kept_before: float, limit: int
+    db: sqlite3.Connection,
+    agents: Collection[str],
+    tasks_before: float,
+    kept_before: float,
+    limit: int,
 ) -> Stale:
-    settled = _state_in(set(TaskState) - ACTIVE)
-    query = f"SELECT id, updated_at FROM tasks WHERE {settled} AND updated_at < ? LIMIT ?"
-    tasks = dict(db.execute(query, (tasks_before, limit)))
+    old = f"updated_at < ? AND agent IN ({', '.join('?' * len(agents))})"
     query = (
-        "SELECT agent, caller, context_id, updated_at FROM sessions"
-        " WHERE kept = ? AND updated_at < ? AND NOT EXISTS (SELECT 1 FROM tasks"
+        "SELECT id, updated_at FROM tasks INDEXED BY tasks_by_state"
+        f" WHERE {_state_in(set(TaskState) - ACTIVE)} AND {old} LIMIT ?"
+    )
+    tasks = dict(db.execute(query, (tasks_before, *agents, limit)))
+    query = (
+        "SELECT agent, caller, context_id, updated_at FROM sessions INDEXED BY sessions_by_age"
+        f" WHERE kept = ? AND {old} AND NOT EXISTS (SELECT 1 FROM tasks"
         " INDEXED BY tasks_by_context WHERE (agent, caller, context_id) ="
         f" (sessions.agent, sessions.caller, sessions.context_id) AND NOT {_state_in(TERMINAL)})"
         " LIMIT ?"
@@ -122,6 +149,6 @@ def find_stale(
     sessions = {
         SessionKey(Owner(agent, caller), context_id): at
         for kept, before in ((False, tasks_before), (True, kept_before))
-        for agent, caller, context_id, at in db.execute(query, (kept, before, limit))
+        for agent, caller, context_id, at in db.execute(query, (kept, before, *agents, limit))
     }
     return Stale(tasks, sessions)

@@ -24,8 +24,11 @@ _SCHEMA = (
         updated_at REAL NOT NULL,
         state BLOB,
         options BLOB,
+        cwd TEXT,
         PRIMARY KEY (agent, caller, context_id))""",
     "CREATE INDEX sessions_by_age ON sessions (kept, updated_at)",
+    """CREATE INDEX editor_sessions ON sessions (agent, caller, updated_at, context_id)
+        WHERE cwd IS NOT NULL""",
     # A claim sets the epoch alone. A commit sets it too, and must find it unchanged.
     """CREATE TRIGGER fence BEFORE UPDATE OF updated_at ON sessions WHEN old.epoch != new.epoch
         BEGIN SELECT RAISE(ABORT, 'fenced'); END""",

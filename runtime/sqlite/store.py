@@ -1,7 +1,7 @@
 """The `Store` interface over SQLite: one connection that writes, and a few that read."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
@@ -14,6 +14,8 @@ from tercet.actors.lifecycle import TaskState
 from tercet.actors.storage.board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
 from tercet.actors.storage.records import (
     SessionKey,
+    SessionQuery,
+    SessionSummary,
     Stale,
     StoredSession,
     StoredTask,
@@ -64,6 +66,16 @@ class SqliteStore:
     async def delete(self, stale: Stale) -> None:
         await self._write(writing.delete, stale)
 
+    async def release(self, session: SessionKey) -> None:
+        if self._shared:
+            await self._write(writing.release, session, self.epoch)
+
+    async def delete_session(self, session: SessionKey) -> None:
+        await self._write(writing.delete_session, session)
+
+    async def list_sessions(self, query: SessionQuery) -> Sequence[SessionSummary]:
+        return await self._read(reading.list_sessions, query)
+
     async def load_task(self, task_id: str) -> StoredTask | None:
         return await self._read(reading.load_task, task_id)
 
@@ -88,8 +100,10 @@ class SqliteStore:
     async def active_tasks(self) -> Sequence[TaskRecord]:
         return await self._read(reading.active_tasks, self.epoch, self._shared)
 
-    async def find_stale(self, tasks_before: float, kept_before: float, limit: int) -> Stale:
-        return await self._read(reading.find_stale, tasks_before, kept_before, limit)
+    async def find_stale(
+        self, agents: Collection[str], tasks_before: float, kept_before: float, limit: int
+    ) -> Stale:
+        return await self._read(reading.find_stale, agents, tasks_before, kept_before, limit)
 
     async def _write(self, change: Callable[[sqlite3.Connection, *Args], R], *args: *Args) -> R:
         try:

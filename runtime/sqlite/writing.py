@@ -46,7 +46,16 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite
             continue
         key, record = columns_of(write.session), write.record
         options = None if write.options is None else _encode(write.options)
-        sessions += (*key, write.epoch, int(write.keep_session), write.at, write.state, options)
+        cwd = None if write.options is None else write.options.cwd
+        sessions += (
+            *key,
+            write.epoch,
+            int(write.keep_session),
+            write.at,
+            write.state,
+            options,
+            cwd,
+        )
         if record is not None:
             tasks += (record.id, *key, str(record.status.state), record.status.at, _encode(record))
             if write.journal:
@@ -57,12 +66,12 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite
         db.execute("BEGIN IMMEDIATE")
         insert(
             db,
-            "sessions (agent, caller, context_id, epoch, kept, updated_at, state, options)",
+            "sessions (agent, caller, context_id, epoch, kept, updated_at, state, options, cwd)",
             sessions,
             "ON CONFLICT DO UPDATE SET epoch = excluded.epoch, kept = max(kept, excluded.kept),"
             " updated_at = max(updated_at, excluded.updated_at),"
             " state = coalesce(excluded.state, state),"
-            " options = coalesce(excluded.options, options)",
+            " options = coalesce(excluded.options, options), cwd = coalesce(excluded.cwd, cwd)",
         )
         insert(
             db,
@@ -100,3 +109,15 @@ def delete(db: sqlite3.Connection, stale: Stale) -> None:
             f"DELETE FROM sessions WHERE {IS_SESSION} AND updated_at = ?",
             [(*columns_of(key), at) for key, at in stale.sessions.items()],
         )
+
+
+def release(db: sqlite3.Connection, key: SessionKey, epoch: int) -> None:
+    query = f"UPDATE sessions SET epoch = 0 WHERE {IS_SESSION} AND epoch = ?"
+    db.execute(query, (*columns_of(key), epoch))
+
+
+def delete_session(db: sqlite3.Connection, key: SessionKey) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for table in "tasks", "sessions":
+            db.execute(f"DELETE FROM {table} WHERE {IS_SESSION}", columns_of(key))

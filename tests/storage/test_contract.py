@@ -178,18 +178,18 @@ async def test_only_old_settled_tasks_and_unkept_sessions_are_stale(store):
     await put(store, record("old", 1), record("running", 1, "working"))
     await put(store, record("paused", 2, "input-required", kept), keep_session=True)
     await put(store, record("new", 9, session=SessionKey(ALICE, "new")))
-    assert await store.find_stale(5, 0, 10) == Stale({"old": 1, "paused": 2}, {})
-    assert await store.find_stale(0, 5, 10) == Stale({}, {})
+    assert await store.find_stale(["default"], 5, 0, 10) == Stale({"old": 1, "paused": 2}, {})
+    assert await store.find_stale(["default"], 0, 5, 10) == Stale({}, {})
     await put(store, record("running", 1), record("paused", 2, "canceled", kept))
-    assert (await store.find_stale(5, 0, 10)).sessions == {SESSION: 1}
-    assert await store.find_stale(0, 5, 10) == Stale({}, {kept: 2})
+    assert (await store.find_stale(["default"], 5, 0, 10)).sessions == {SESSION: 1}
+    assert await store.find_stale(["default"], 0, 5, 10) == Stale({}, {kept: 2})
 
 
 async def test_deleting_takes_journal_and_log_along_but_spares_what_changed(store):
     other = SessionKey(ALICE, "other")
     for task in record("gone"), record("revived", session=other):
         await put(store, task, journal=[HELLO], log=[Asked(task.id, HELLO)])
-    stale = await store.find_stale(5, 5, 10)
+    stale = await store.find_stale(["default"], 5, 5, 10)
     await put(store, record("revived", 6, "submitted", other))
     await store.delete(stale)
     assert await store.load_task("gone") is None

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from tercet.actors import errors
 from tercet.actors.kernel import ActorError, Refused
-from tercet.actors.tasks.actor import NotStored
+from tercet.actors.storage.gate import NotStored
 from tercet.actors.tasks.messages import Send, Start
 
 from ..jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError

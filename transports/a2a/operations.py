@@ -1,9 +1,7 @@
 """A2A's operations, whichever generation and binding a request came by."""
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,6 +14,7 @@ from tercet.actors.tasks.subscription import Subscription
 
 from ..http.exchange import Exchange
 from ..jsonrpc import INVALID_PARAMS, RpcError, as_params
+from ..paging import page_token, read_page_token
 from .card import Card
 from .dialect import Dialect, ListParams, SendRequest, TaskParams
 from .errors import Code
@@ -90,7 +89,7 @@ class Operations:
             context_id=params.context_id or None,
             state=call.dialect.states.get(params.status or ""),
             since=None if since is None else since.timestamp(),
-            after=_read_page_token(params.page_token) if params.page_token else None,
+            after=read_page_token(params.page_token, "pageToken"),
             limit=size + 1,
             journals=bool(params.include_artifacts or params.history_length),
         )
@@ -101,7 +100,9 @@ class Operations:
             tasks = [replace(task, artifacts=()) for task in tasks]
         return {
             "tasks": [call.dialect.write_task(task) for task in tasks],
-            "nextPageToken": _page_token(tasks[-1]) if len(listing.tasks) > size else "",
+            "nextPageToken": page_token(tasks[-1].status.at, tasks[-1].id)
+            if len(listing.tasks) > size
+            else "",
             "pageSize": size,
             "totalSize": listing.total,
         }
@@ -133,15 +134,3 @@ def _no_push() -> RpcError:
     return RpcError(
         Code.PUSH_NOTIFICATION_NOT_SUPPORTED, "This server sends no push notifications."
     )
-
-
-def _page_token(last: Task) -> str:
-    return urlsafe_b64encode(msgspec.json.encode((last.status.at, last.id))).decode()
-
-
-def _read_page_token(token: str) -> tuple[float, str]:
-    try:
-        return msgspec.json.decode(urlsafe_b64decode(token), type=tuple[float, str])
-    except ValueError:
-        message = "Invalid params: `params.pageToken` is not a token that this server gave."
-        raise RpcError(INVALID_PARAMS, message) from None

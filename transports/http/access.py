@@ -107,10 +107,13 @@ class Access:
 
     def check_overseer(self, exchange: Exchange) -> None:
         """For views of every caller's work: the operator, or a caller who is the only one."""
-        if self._presented(exchange) != self._operator:
+        if not self.is_operator(exchange):
             self.caller(exchange)
             if len(self._callers) > 1:
                 raise HttpError(403, _OPERATOR_ONLY)
+
+    def is_operator(self, exchange: Exchange) -> bool:
+        return self._presented(exchange) == self._operator
 
     def check_operator(self, exchange: Exchange) -> None:
         """Even a sole caller, and even with no tokens: nobody may approve their own commands."""

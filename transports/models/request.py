@@ -75,21 +75,20 @@ def _reasoning_fields(prompt: Prompt, info: ModelInfo, dialect: Dialect) -> dict
 
 
 def _message(message: ChatMessage, dialect: Dialect, with_reasoning: bool) -> dict[str, Any]:
-    match message:
-        case UserMessage(text, images):
-            if not images:
-                return {"role": "user", "content": text}
-            words = [{"type": "text", "text": text}] if text else []
-            return {"role": "user", "content": [*words, *map(_image, images)]}
-        case ToolMessage(call_id, text):
-            return {"role": "tool", "tool_call_id": call_id, "content": text}
-        case AssistantMessage(text, reasoning, calls):
-            wire: dict[str, Any] = {"role": "assistant", "content": text}
-            if with_reasoning:
-                wire["reasoning_content"] = reasoning
-            if calls:
-                wire["tool_calls"] = [_call(call, dialect) for call in calls]
-            return wire
+    # Not a `match`: this runs for every message of the history, at every step.
+    if isinstance(message, AssistantMessage):
+        wire: dict[str, Any] = {"role": "assistant", "content": message.text}
+        if with_reasoning:
+            wire["reasoning_content"] = message.reasoning
+        if message.tool_calls:
+            wire["tool_calls"] = [_call(call, dialect) for call in message.tool_calls]
+        return wire
+    if isinstance(message, ToolMessage):
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    if not message.images:
+        return {"role": "user", "content": message.text}
+    words = [{"type": "text", "text": message.text}] if message.text else []
+    return {"role": "user", "content": [*words, *map(_image, message.images)]}
 
 
 def _image(image: Image) -> dict[str, Any]:
