@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from types import MappingProxyType
 from typing import BinaryIO
@@ -15,13 +16,13 @@ from ..tool import ToolError
 _ENV_FILE = re.compile(r"\.envrc|\.env[._-].*|.*\.env", re.DOTALL)
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|dist)([._-]|$)")
 _KEY_FILE = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(key|p12|pfx|ppk|jks)", re.DOTALL)
-_OWN = "it is part of Tercet's settings or state"
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Workspace:
     """A folder, the `protected` paths that tools keep out of, and what child processes inherit."""
 
-    __slots__ = ("_environment", "_hidden", "_protected", "_root")
+    __slots__ = ("_environment", "_hidden", "_root", "_top")
 
     def __init__(
         self,
@@ -30,14 +31,20 @@ class Workspace:
         protected: Sequence[Path] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self._root = Path(os.path.realpath(root))
-        self._protected = tuple(Path(os.path.realpath(path)) for path in protected)
-        self._hidden = tuple(os.path.join(path, "").casefold() for path in self._protected)
+        self._root = self._top = Path(os.path.realpath(root))
+        self._hidden = tuple(
+            os.path.join(os.path.realpath(path), "").casefold() for path in protected
+        )
         self._environment = None if environment is None else MappingProxyType(dict(environment))
 
     @property
     def root(self) -> Path:
         return self._root
+
+    @property
+    def top(self) -> Path:
+        """The root before any `within`. Ignore files apply from here down."""
+        return self._top
 
     @property
     def environment(self) -> Mapping[str, str] | None:
@@ -49,11 +56,13 @@ class Workspace:
         root = self.resolve(folder, writing=True)
         if not os.path.isdir(root):
             raise ToolError(f"{folder} is not a folder. Name one that exists in the workspace.")
-        return Workspace(root, protected=self._protected, environment=self._environment)
+        narrower = copy(self)
+        narrower._root = root
+        return narrower
 
     def resolve(self, path: str, *, writing: bool = False) -> Path:
         """Where `path` really is. Raises `ToolError` if tools may not go there."""
-        if len(path) > 4096 or re.search("[\0\ud800-\udfff]", path):
+        if len(path) > 4096 or _NOT_TEXT.search(path):
             raise ToolError("That path is too long, or has a character that no path can have.")
         named = self._root / path
         real = Path(os.path.realpath(named))
@@ -62,6 +71,8 @@ class Workspace:
             raise ToolError(f"{path} leads through a loop of symbolic links.")
         if not real.is_relative_to(self._root):
             raise ToolError(f"{path} is outside the workspace. Use a path inside {self._root}.")
+        if _NOT_TEXT.search(self.relative(real)):
+            raise ToolError(f"{path} links to a name that is not UTF-8.")
         names = real.relative_to(self._root).parts
         if named.is_relative_to(self._root):
             names += named.relative_to(self._root).parts
@@ -76,7 +87,7 @@ class Workspace:
         """Why a resolved path, or one of the names on the way to it, is off limits."""
         name = name.casefold()
         if name == "tercet.toml" or (real + os.sep).casefold().startswith(self._hidden):
-            return _OWN
+            return "it is part of Tercet's settings or state"
         if _ENV_FILE.fullmatch(name) and not _TEMPLATE.search(name):
             return "environment files hold secrets"
         if _KEY_FILE.fullmatch(name):
