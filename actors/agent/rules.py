@@ -20,10 +20,14 @@ _ANY_WORDS = Word("*", expands=True)
 # These run the words that follow them, after options that we do not know.
 _WRAPPER = re.compile(
     r"[!{]|if|then|elif|else|while|until|do|coproc|function|time|builtin|command|exec|env|sudo|doas"
-    r"|nohup|nice|ionice|timeout|setsid|stdbuf|busybox|chroot|flock|taskset|strace|caffeinate"
+    r"|nohup|nice|ionice|timeout|setsid|stdbuf|busybox|chroot|taskset|strace|caffeinate"
 )
 # These run text, or input, as commands.
-_INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi|a)?sh|eval|source|trap|alias|hash|su|watch|xargs")
+_INTERPRETER = re.compile(
+    r"(ba|da|z|k|c|tc|fi|a)?sh|eval|source|trap|alias|hash|su|watch|flock|xargs"
+)
+_SPLIT_OPTION = re.compile(r"-\w*S|--s")
+_NEVER_ASK = frozenset({"read_file", "list_files", "grep", "skill"})
 _FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 
 
@@ -66,6 +70,9 @@ def _read(text: str) -> _Rule:
     tool, pattern = match.groups()
     if pattern is None:
         return _Rule(tool)
+    if tool in _NEVER_ASK:
+        # Accepting it would promise a protection that is not there.
+        raise ValueError(f"the rule {text!r} would have no effect: {tool} takes only a bare name")
     pattern = pattern.strip()
     commands = parse(pattern) or []
     words = commands[0].words if len(commands) == 1 and commands[0].plain else []
@@ -89,7 +96,8 @@ def _strictest(verdicts: list[Verdict]) -> Verdict:
 
 def _judge_path(path: str, allow: list[_Rule], deny: list[_Rule], blanket: bool) -> Verdict:
     # Without case for deny rules, since `SECRETS/` may be the same folder as `secrets/`.
-    if any(_covers(rule.pattern.casefold(), path.casefold()) for rule in deny if rule.pattern):
+    denied = [f"{rule.pattern.casefold().rstrip('/')}/**" for rule in deny if rule.pattern]
+    if any(_covers(pattern, path.casefold()) for pattern in denied):
         return "deny"
     if blanket or any(_covers(rule.pattern, path) for rule in allow if rule.pattern):
         return "allow"
@@ -174,12 +182,13 @@ def _program_positions(words: Sequence[Word]) -> range:
 
 
 def _runs_text(words: Sequence[Word], starts: range) -> bool:
-    return any(
-        _INTERPRETER.fullmatch(_program(words[start]))
-        or (words[start].text == "." and (start == 0 or _program(words[0]) != "find"))
-        or (start and (" " in words[start].text or words[start].text.startswith(("-S", "--split"))))
-        for start in starts
+    programs = [_program(words[start]) for start in starts]
+    sources = any(
+        program == "." and (_WRAPPER.fullmatch(before) or before == "-p")
+        for before, program in zip(["command", *programs], programs, strict=False)
     )
+    splits = "env" in programs and any(_SPLIT_OPTION.match(word.text) for word in words)
+    return sources or splits or any(map(_INTERPRETER.fullmatch, programs))
 
 
 def _seems_denied(text: str, deny: list[Sequence[Word]]) -> bool:

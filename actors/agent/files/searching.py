@@ -11,9 +11,10 @@ import trio
 from msgspec import Meta
 
 from ..tool import ToolContext, ToolError, tool
+from .globs import Globs, load_re2
 from .instructions import news_for
 from .text import MAX_RESULT, Blocks, explained, printable
-from .walking import Entry, matcher, walk
+from .walking import Entry, walk
 from .workspace import open_regular
 
 MAX_FILES = 1000
@@ -132,10 +133,14 @@ async def _run(search: Callable[[], None], page: _Page, if_empty: str) -> str:
 
 def _chosen(entries: Iterator[Entry], glob: str, start: str, page: _Page) -> Iterator[Entry]:
     """A glob may be written from the workspace's root, or from the folder being searched."""
-    matches = matcher(_alternatives(glob.removeprefix("./"))) if glob else None
+    globs = Globs(_alternatives(glob.removeprefix("./")))
+    if glob and not globs:
+        raise ToolError("The glob is malformed. Write it like a line of `.gitignore`.")
     for entry in entries:
         page.check_time()
-        if matches is None or matches(entry.name) or matches(entry.name.removeprefix(f"{start}/")):
+        name, is_folder = entry.name.removesuffix("/"), entry.name.endswith("/")
+        spellings = {name, name.removeprefix(f"{start}/")}
+        if not glob or any(globs.match(spelling, is_folder) for spelling in spellings):
             yield entry
 
 
@@ -153,13 +158,8 @@ def _alternatives(glob: str) -> list[str]:
 
 
 def _compile(pattern: str, ignore_case: bool) -> Any:
-    """RE2 takes linear time, and lets other threads run meanwhile. Python's `re` does neither."""
-    import re2  # type: ignore[import-untyped]
-
-    options = re2.Options()
-    options.case_sensitive = not ignore_case
-    options.never_nl = options.never_capture = True
-    options.log_errors = False
+    re2, options = load_re2()
+    options.case_sensitive, options.never_nl = not ignore_case, True
     options.max_mem = 1 << 20
     try:
         return re2.compile(f"(?m){printable(pattern)}".encode(), options)

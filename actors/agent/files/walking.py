@@ -1,9 +1,8 @@
 """Walking a workspace as git would see it, past all that is off limits."""
 
 import os
-import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -12,16 +11,14 @@ from typing import NamedTuple
 import trio
 
 from ..tool import ToolError
-from .text import explained, printable
+from .globs import Globs
+from .text import explained
 from .workspace import Workspace, open_regular
 
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 _MAX_IGNORE_FILE = 1 << 18
 
-Matcher = Callable[[str], bool | None]
-"""Whether a path is matched, excepted by `!`, or not mentioned. A folder's ends with a slash."""
-
-_Ignores = tuple[tuple[int, Matcher], ...]
+_Ignores = tuple[tuple[int, Globs], ...]
 """Innermost first, each with the length of its folder's path."""
 
 
@@ -29,25 +26,6 @@ class Entry(NamedTuple):
     name: str
     """From the workspace's root. A folder's ends with a slash."""
     real: str
-
-
-def matcher(patterns: Iterable[str]) -> Matcher:
-    """Patterns as in `.gitignore`. As with git, a malformed one matches nothing."""
-    import re2  # type: ignore[import-untyped]
-    from pathspec import GitIgnoreSpec
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    usable = []
-    for line in patterns:
-        with suppress(ValueError, re.error):
-            # To git, `a/**` is what `a` holds. To pathspec it is `a` too, which hides exceptions.
-            usable.append(GitIgnoreSpecPattern(re.sub(r"/\*\*$", "/**/*", line)))
-    try:
-        # With Python's own engine, one line of a stranger's ignore file could stall the process.
-        spec = GitIgnoreSpec(usable, backend="re2")
-    except re2.error:
-        raise ToolError("A glob or an ignore file is too complex to use.") from None
-    return lambda path: spec.check_file(printable(path)).include
 
 
 def walk(
@@ -72,7 +50,7 @@ def walk(
         if entry.name == ".git" or workspace.forbids(entry.path, entry.name):
             continue
         is_folder = entry.is_dir(follow_symlinks=False)
-        if _is_ignored(ignores, entry.path + "/" * is_folder):
+        if _is_ignored(ignores, entry.path, is_folder):
             continue
         name = entry.path[root_length:]
         if entry.is_symlink():
@@ -101,7 +79,7 @@ def _inherited(workspace: Workspace, start: Path) -> _Ignores:
     for name in start.relative_to(folder).parts:
         ignores = _with_own(ignores, str(folder))
         folder /= name
-        if _is_ignored(ignores, f"{folder}/"):
+        if _is_ignored(ignores, str(folder), True):
             ignores = ()  # It was asked for by name, so it is wanted all the same.
     return ignores
 
@@ -111,11 +89,11 @@ def _with_own(ignores: _Ignores, folder: str) -> _Ignores:
     for name in _IGNORE_FILES:
         with suppress(OSError), open_regular(os.path.join(folder, name)) as file:
             lines += file.read(_MAX_IGNORE_FILE).decode("utf-8-sig", "replace").splitlines()
-    return ((len(os.path.join(folder, "")), matcher(lines)), *ignores) if lines else ignores
+    return ((len(os.path.join(folder, "")), Globs(lines)), *ignores) if lines else ignores
 
 
-def _is_ignored(ignores: _Ignores, path: str) -> bool:
-    for folder_length, matches in ignores:
-        if (verdict := matches(path[folder_length:])) is not None:
+def _is_ignored(ignores: _Ignores, path: str, is_folder: bool) -> bool:
+    for folder_length, globs in ignores:
+        if (verdict := globs.match(path[folder_length:], is_folder)) is not None:
             return verdict
     return False
