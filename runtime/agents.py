@@ -30,6 +30,7 @@ class Chosen(Struct, frozen=True):
     agent: Agent
     mode: str
     input_modes: Sequence[str]
+    workspace: Workspace
     describe: Callable[[], Mapping[str, object]] = dict
     """What the operator's status page says of it."""
 
@@ -42,11 +43,12 @@ async def open_agent(
     own_tools: Sequence[ToolLike],
     protected: Sequence[Path],
 ) -> AsyncIterator[Chosen]:
+    workspace = _workspace(settings, protected)
     if own_agent is None and settings.agent is not None:
         own_agent = load_agent(settings.agent)
     if own_agent is not None or settings.mode == "echo":
         agent = own_agent or echo
-        yield Chosen(agent, "custom" if own_agent else "echo", traits_of(agent).accepts)
+        yield Chosen(agent, "custom" if own_agent else "echo", traits_of(agent).accepts, workspace)
         return
     if settings.mode == "llm":
         model = _default_model(models)
@@ -56,12 +58,12 @@ async def open_agent(
             reasoning_effort=settings.reasoning_effort,
             max_history=settings.max_history,
         )
-        yield Chosen(agent, "llm", readable_types(model))
+        yield Chosen(agent, "llm", readable_types(model), workspace)
         return
 
-    tools, workspace = _tools(settings, own_tools), _workspace(settings, protected)
+    tools = _tools(settings, own_tools)
     async with open_mcp_servers(
-        settings.mcp, environment=_without_secrets(settings), cwd=workspace.root
+        settings.mcp, environment=workspace.environment or {}, cwd=workspace.root
     ) as mcp:
 
         async def tools_for(turn: Turn) -> Sequence[Tool]:
@@ -81,7 +83,7 @@ async def open_agent(
             limits=settings.limits,
             approvals=settings.approvals,
         )
-        yield Chosen(agent, "agent", readable_types(_default_model(models)), describe)
+        yield Chosen(agent, "agent", readable_types(_default_model(models)), workspace, describe)
 
 
 def _default_model(models: Models) -> ModelInfo | None:

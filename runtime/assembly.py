@@ -3,21 +3,27 @@
 import os
 import secrets
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tercet.actors.clock import Clock
-from tercet.actors.hub import Hub, open_hub
+from tercet.actors.hub import open_hub
 from tercet.actors.kernel import open_system
 from tercet.actors.model import Models
 from tercet.actors.services import Services
 from tercet.actors.sessions.traits import Agent
 from tercet.actors.storage.memory import MemoryStore
+from tercet.actors.storage.records import Owner
 from tercet.actors.storage.store import Store
 from tercet.transports.a2a.card import Card
 from tercet.transports.a2a.server import VERSIONS, A2aServer
+from tercet.transports.acp import Backend
+from tercet.transports.acp.websocket import acp_routes
 from tercet.transports.admin import Admin
-from tercet.transports.http.access import Access
+from tercet.transports.blackboard.server import BoardServer
+from tercet.transports.http.access import DEFAULT_CALLER, Access
 from tercet.transports.http.asgi import App
 from tercet.transports.http.exchange import Exchange
 from tercet.transports.http.router import Router
@@ -27,6 +33,8 @@ from .agents import Chosen, ToolLike, open_agent
 from .runtime import DEFAULT_AGENT, Runtime
 from .settings import Settings
 from .sqlite import open_sqlite_store
+
+_EDITORS_AGENT = "@editor"
 
 
 @asynccontextmanager
@@ -39,14 +47,19 @@ async def open_runtime(
     models: Models | None = None,
     store: Store | None = None,
     clock: Clock | None = None,
+    for_editor: bool = False,
 ) -> AsyncIterator[Runtime]:
     """Run Tercet for the length of the block. It binds no port and handles no signal.
 
     `agent`, `models` and `store` take the place of what the settings name. `tools` are added to the
     built-in agent's, whose file tools keep out of `protected`. On the way out, running turns get
     `settings.shutdown_timeout` seconds, or none if the block raised.
+
+    `for_editor` shares the state folder with a server and with other editors. The sessions are
+    then apart from the server's, and the blackboard is in memory.
     """
-    settings = settings or Settings()
+    settings, own_models = settings or Settings(), models
+    name = _EDITORS_AGENT if for_editor else DEFAULT_AGENT
     operator_token = settings.server.operator_token or secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
         if models is None:
@@ -56,10 +69,11 @@ async def open_runtime(
             open_agent(settings, models, agent, tools, protected)
         )
         if store is None and settings.store == "sqlite" and settings.state_dir is not None:
-            store = await stack.enter_async_context(open_sqlite_store(settings.state_dir))
+            store = await stack.enter_async_context(_open_store(settings.state_dir, for_editor))
         services = Services(
             store=store or MemoryStore(),
-            agents={DEFAULT_AGENT: chosen.agent},
+            board_store=MemoryStore() if for_editor else None,
+            agents={name: chosen.agent},
             models=models,
             clock=clock or Clock(),
             turn_timeout=settings.turn_timeout,
@@ -70,12 +84,29 @@ async def open_runtime(
         )
         system = await stack.enter_async_context(open_system(stop_timeout=1))
         hub = await stack.enter_async_context(open_hub(system, services, settings.shutdown_timeout))
-        yield Runtime(
-            system, hub, _build_app(settings, chosen, hub, operator_token), operator_token
+        editors = Backend(
+            hub=hub,
+            owner=Owner(name, DEFAULT_CALLER),
+            models=models,
+            model=settings.model if own_models is None else models.get().info.name,
+            reasoning_effort=settings.reasoning_effort,
+            settings=settings.acp,
+            workspace=chosen.workspace,
+            has_tools=chosen.mode == "agent",
+            may_change=bool({"write", "shell", "all"} & set(settings.tools)),
         )
+        app = _build_app(settings, chosen, editors, operator_token)
+        yield Runtime(system, editors, app, operator_token)
 
 
-def _build_app(settings: Settings, chosen: Chosen, hub: Hub, operator_token: str) -> App:
+def _open_store(folder: Path, for_editor: bool) -> AbstractAsyncContextManager[Store]:
+    if for_editor:
+        return open_sqlite_store(folder, "another editor's tercet acp", shared=True)
+    return open_sqlite_store(folder)
+
+
+def _build_app(settings: Settings, chosen: Chosen, editors: Backend, operator_token: str) -> App:
+    hub, agent = editors.hub, editors.owner.agent
     server = settings.server
     access = Access(server, operator_token)
     card = Card(
@@ -100,5 +131,13 @@ def _build_app(settings: Settings, chosen: Chosen, hub: Hub, operator_token: str
             "card": card.document(url),
         }
 
-    a2a = A2aServer(hub, DEFAULT_AGENT, card, access, server)
-    return Router(access, {**a2a.routes(), **Admin(hub, access, describe).routes()})
+    def remote_editor(caller: str, is_operator: bool) -> Backend:
+        return replace(editors, owner=Owner(agent, caller), remote=True, approves=is_operator)
+
+    routes = {
+        **A2aServer(hub, agent, card, access, server).routes(),
+        **acp_routes(access, remote_editor),
+        **BoardServer(hub, access, server).routes(),
+        **Admin(hub, access, describe).routes(),
+    }
+    return Router(access, routes)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
+import trio
+from msgspec.structs import replace
+
 from tercet.actors.activity import Approval, Decision
 from tercet.actors.board import Board
 from tercet.actors.board.rules import DEFAULT_WORKSPACE
 from tercet.actors.content import Content, Message, Metadata, as_parts, new_id, plain_json
 from tercet.actors.events import Task
-from tercet.actors.hub import Hub
 from tercet.actors.kernel import System
 from tercet.actors.lifecycle import TaskState
 from tercet.actors.sessions.turn import OptionChanges
@@ -16,6 +18,8 @@ from tercet.actors.storage.records import Owner, SessionKey, SessionOptions, Tas
 from tercet.actors.tasks.contents import snapshot_of
 from tercet.actors.tasks.messages import Submission
 from tercet.actors.tasks.subscription import Subscription
+from tercet.transports.acp import Backend, SignIn, serve_acp
+from tercet.transports.channels import Lines
 from tercet.transports.http.access import DEFAULT_CALLER
 from tercet.transports.http.asgi import App
 
@@ -34,13 +38,15 @@ class Addressing(TypedDict, total=False):
 class Runtime:
     """Made by `open_runtime`. Tasks belong to it: cancelling a wait leaves its task running."""
 
-    def __init__(self, system: System, hub: Hub, app: App, operator_token: str) -> None:
+    def __init__(self, system: System, editors: Backend, app: App, operator_token: str) -> None:
         self.system = system
         """The actor system. Your own actors can live in it too."""
         self.app = app
         """The ASGI app, for any trio server. It needs no lifespan, and works under a prefix."""
         self.operator_token = operator_token
-        self._hub = hub
+        self._editors = editors
+        self._hub = editors.hub
+        self._agent = editors.owner.agent
 
     async def send(self, *content: Content, **to: Unpack[Addressing]) -> Task:
         """Send a message, and wait until its task ends or pauses."""
@@ -55,10 +61,10 @@ class Runtime:
         return self._hub.stream(self._prepare(content, to))
 
     def subscribe(self, task_id: str, *, caller: str = DEFAULT_CALLER) -> Subscription:
-        return self._hub.subscribe(Owner(DEFAULT_AGENT, caller), task_id)
+        return self._hub.subscribe(Owner(self._agent, caller), task_id)
 
     async def get(self, task_id: str, *, caller: str = DEFAULT_CALLER) -> Task:
-        return await self._hub.get(Owner(DEFAULT_AGENT, caller), task_id)
+        return await self._hub.get(Owner(self._agent, caller), task_id)
 
     async def wait(self, task_id: str, *, caller: str = DEFAULT_CALLER) -> Task:
         """The task, once it has ended or paused."""
@@ -69,7 +75,7 @@ class Runtime:
 
     async def cancel(self, task_id: str, *, caller: str = DEFAULT_CALLER) -> Task:
         """Return once the task's turn, and all that it started, has stopped."""
-        return await self._hub.cancel(Owner(DEFAULT_AGENT, caller), task_id)
+        return await self._hub.cancel(Owner(self._agent, caller), task_id)
 
     async def tasks(
         self,
@@ -80,7 +86,7 @@ class Runtime:
         caller: str = DEFAULT_CALLER,
     ) -> list[Task]:
         """A caller's stored tasks, the last to change first."""
-        owner = Owner(DEFAULT_AGENT, caller)
+        owner = Owner(self._agent, caller)
         state = None if state is None else TaskState(state)
         query = TaskQuery(
             owner=owner, context_id=context_id, state=state, limit=limit, journals=True
@@ -94,7 +100,7 @@ class Runtime:
 
         Returns them all, so with no changes it reads them.
         """
-        session = SessionKey(Owner(DEFAULT_AGENT, caller), context_id)
+        session = SessionKey(Owner(self._agent, caller), context_id)
         return await self._hub.configure(session, changes)
 
     def board(
@@ -114,6 +120,13 @@ class Runtime:
     async def decide(self, approval_id: str, decision: Decision) -> None:
         await self._hub.decide(approval_id, decision)
 
+    async def serve_acp(self, stream: trio.abc.Stream, *, sign_in: SignIn | None = None) -> None:
+        """Be the agent of the editor at the other end, until it leaves.
+
+        That editor has this process's rights: it names the folders, and may start programs.
+        """
+        await serve_acp(replace(self._editors, sign_in=sign_in), Lines(stream))
+
     async def drain(self, seconds: float) -> None:
         """Take no more work, and give running turns this long. Leaving the block does it too."""
         await self._hub.close(seconds)
@@ -125,5 +138,5 @@ class Runtime:
             raise ValueError("a message needs at least one part")
         metadata = plain_json(dict(to.get("metadata") or {}), "metadata") or None
         message = Message(new_id(), "user", as_parts(content), metadata)
-        owner = Owner(DEFAULT_AGENT, to.get("caller", DEFAULT_CALLER))
+        owner = Owner(self._agent, to.get("caller", DEFAULT_CALLER))
         return self._hub.prepare(owner, message, to.get("context_id"), to.get("task_id"))

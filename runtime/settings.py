@@ -23,6 +23,7 @@ from tercet.runtime.settings_schema import (
     rewrite_text,
 )
 from tercet.transports.a2a.settings import CardSettings
+from tercet.transports.acp.backend import AcpSettings
 from tercet.transports.http.settings import Seconds, ServerSettings
 from tercet.transports.mcp.settings import McpSettings
 from tercet.transports.models.settings import (
@@ -80,6 +81,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limits: Limits = field(default_factory=Limits)
     approvals: ApprovalSettings = field(default_factory=ApprovalSettings)
     board: BoardLimits = field(default_factory=BoardLimits)
+    acp: AcpSettings = field(default_factory=AcpSettings)
     providers: dict[str, ProviderSettings] = {}
     mcp: dict[str, McpSettings] = {}
 

@@ -76,6 +76,7 @@ def system_prompt(job: Job) -> str:
     paragraphs = [_PERSONA if job.setup.system_prompt is None else job.setup.system_prompt]
     if any(tool.kind in ("read", "edit", "execute") for tool in job.tools.values()):
         paragraphs.append(f"Your workspace is {job.workspace.root}. Paths are relative to it.")
+        paragraphs += [f"You may also work in {folder}." for folder in job.workspace.also]
     if job.turn.parent is not None:
         paragraphs.append(_SUBAGENT.format(name=job.turn.parent.names[-1]))
     return "\n\n".join(filter(None, paragraphs))

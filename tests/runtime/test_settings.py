@@ -122,7 +122,14 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
         if key[0] not in ("providers", "mcp") or not key[1:]
     }
     keys = {key for key in keys if not key.startswith("card.extended_skills.")}
-    assert set(documented_defaults()) == keys - {"server", "card", "limits", "approvals", "board"}
+    assert set(documented_defaults()) == keys - {
+        "server",
+        "card",
+        "limits",
+        "approvals",
+        "board",
+        "acp",
+    }
 
 
 def test_the_manual_gives_the_real_defaults():

@@ -1,8 +1,5 @@
 """What every store promises."""
 
-from contextlib import AsyncExitStack
-
-import pytest
 from msgspec import Raw
 
 from support.records import task_write
@@ -17,7 +14,6 @@ from tercet.actors import (
     TextPart,
 )
 from tercet.actors.errors import SessionBusy
-from tercet.actors.storage.memory import MemoryStore
 from tercet.actors.storage.records import (
     Answered,
     Asked,
@@ -30,40 +26,10 @@ from tercet.actors.storage.records import (
     TaskRecord,
     Write,
 )
-from tercet.runtime.sqlite import open_sqlite_store
 
 ALICE, BOB = Owner("default", "alice"), Owner("default", "bob")
 SESSION = SessionKey(ALICE, "c")
 HELLO = Message("m", "user", (TextPart("héllo\0"), FilePart(b"\0\xff"), DataPart([1, 2**70])))
-
-
-class Stores:
-    """One store, and the one that the next process would open."""
-
-    def __init__(self, kind, folder, stack):
-        self._kind, self._folder, self._stack = kind, folder, stack
-        self.store = None
-
-    async def restart(self):
-        if self._kind == "memory":
-            self.store = self.store.reopen() if self.store else MemoryStore()
-        else:
-            await self._stack.aclose()
-            self.store = await self._stack.enter_async_context(open_sqlite_store(self._folder))
-        return self.store
-
-
-@pytest.fixture(params=["memory", "sqlite"])
-async def stores(request, tmp_path):
-    async with AsyncExitStack() as stack:
-        stores = Stores(request.param, tmp_path, stack)
-        await stores.restart()
-        yield stores
-
-
-@pytest.fixture
-def store(stores):
-    return stores.store
 
 
 def record(id, at=1.0, state="completed", session=SESSION):

@@ -4,8 +4,6 @@ The SDK's own stdio transport reads Tercet's real environment, takes seconds to 
 its children if it exits by itself, and has no limit on a line.
 """
 
-import os
-import signal
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -18,6 +16,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp import types
 from mcp.shared.message import SessionMessage
 
+from tercet.actors.processes import end_group
+
 from .link import MAX_MESSAGE_BYTES, TOO_LARGE, Link
 from .settings import McpSettings
 
@@ -26,7 +26,6 @@ Send = Callable[[SessionMessage], Awaitable[None]]
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _GRACE_SECONDS = 0.4
 _LAST_WORDS_SECONDS = 0.25
-_POLL_SECONDS = 0.01
 
 
 @asynccontextmanager
@@ -125,22 +124,6 @@ async def _end(process: trio.Process) -> None:
     await process.stdin.aclose()
     with trio.move_on_after(_GRACE_SECONDS):
         await process.wait()
-    _signal_group(process, signal.SIGTERM)
-    with trio.move_on_after(_GRACE_SECONDS):
-        await process.wait()
-        while _signal_group(process, 0):  # noqa: ASYNC110 - a group's end raises no event
-            await trio.sleep(_POLL_SECONDS)
-    _signal_group(process, signal.SIGKILL)
-    with trio.move_on_after(_GRACE_SECONDS):
-        await process.wait()
+    await end_group(process, _GRACE_SECONDS)
     await process.stdout.aclose()
     await process.stderr.aclose()
-
-
-def _signal_group(process: trio.Process, number: int) -> bool:
-    """Whether anyone was left to get it."""
-    try:
-        os.killpg(process.pid, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True

@@ -51,7 +51,7 @@ def _text_from(workspace: Workspace, real: Path, line: int, column: int) -> tupl
     name = workspace.relative(real)
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode
     text, newlines, to_skip, block = "", 0, column - 1, b"\n"
-    with explained(name), workspace.open(real) as file:
+    with explained(name), workspace.disk.open(real) as file:
         blocks = Blocks(file, name)
         for block in blocks:
             lines_to_skip = max(line - 1 - newlines, 0)

@@ -3,13 +3,13 @@
 import codecs
 import os
 import shutil
-import signal
 import subprocess
 from typing import Annotated
 
 import trio
 from msgspec import Meta
 
+from ...processes import end_group
 from ..tool import ToolContext, ToolError, tool
 from .text import printable
 from .workspace import Workspace
@@ -54,7 +54,7 @@ async def shell(
                 with trio.move_on_after(timeout_seconds) as limit:
                     await process.wait()
             finally:
-                await _end_group(process)
+                await end_group(process, GRACE)
             # The pipe's end is not awaited: a process that left the group may hold it for ever.
             nursery.cancel_scope.cancel()
         text = await output.finish()
@@ -79,29 +79,6 @@ async def _start(command: str, workspace: Workspace, output: int) -> trio.Proces
         )
     except OSError as error:
         raise ToolError(f"The command could not be started: {error}.") from None
-
-
-async def _end_group(process: trio.Process) -> None:
-    # Shielded, because a cancelled call is just when this must happen.
-    with trio.move_on_after(GRACE, shield=True) as grace:
-        alive = _signal_group(process, signal.SIGTERM)
-        while alive:
-            await trio.sleep(0.01)
-            process.poll()  # Until it is reaped, the shell counts as a member.
-            alive = _signal_group(process, 0)
-    if grace.cancelled_caught:
-        _signal_group(process, signal.SIGKILL)
-    with trio.move_on_after(GRACE, shield=True):
-        await process.wait()
-
-
-def _signal_group(process: trio.Process, number: int) -> bool:
-    """Whether anyone was there to get the signal."""
-    try:
-        os.killpg(process.pid, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
 
 
 class _Output:

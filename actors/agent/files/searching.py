@@ -11,11 +11,11 @@ import trio
 from msgspec import Meta
 
 from ..tool import ToolContext, ToolError, tool
+from .disk import open_regular
 from .globs import Globs, load_re2
 from .instructions import news_for
 from .text import MAX_RESULT, Blocks, explained, printable
 from .walking import Entry, walk
-from .workspace import open_regular
 
 MAX_FILES = 1000
 MAX_MATCHES = 200

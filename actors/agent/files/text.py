@@ -106,7 +106,7 @@ class Blocks:
 def load(workspace: Workspace, real: Path, limit: int) -> Document:
     """A whole file of up to `limit` bytes, such that encoding its text gives the same bytes."""
     name = workspace.relative(real)
-    with explained(name), workspace.open(real) as file:
+    with explained(name), workspace.disk.open(real) as file:
         content = file.read(limit + 1)
     if len(content) > limit:
         raise ToolError(f"{name} is over the limit of {limit:,} bytes for this use.")

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import trio
 
 from ..tool import ToolError
+from .disk import open_regular
 from .globs import Globs
 from .text import explained
-from .workspace import Workspace, open_regular
+from .workspace import Workspace
 
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 _MAX_IGNORE_FILE = 1 << 18
@@ -24,7 +25,7 @@ _Ignores = tuple[tuple[int, Globs], ...]
 
 class Entry(NamedTuple):
     name: str
-    """From the workspace's root. A folder's ends with a slash."""
+    """From the workspace's root, if it is under that. A folder's ends with a slash."""
     real: str
 
 
@@ -37,7 +38,7 @@ def walk(
             yield Entry(workspace.relative(start), str(start))
             return
         entries = _entries(str(start))
-    root_length = len(os.path.join(workspace.root, ""))
+    root_length = len(os.path.join(workspace.root, "")) * start.is_relative_to(workspace.root)
     ignores = () if include_ignored else _with_own(_inherited(workspace, start), str(start))
     stack = [(entries, ignores)]
     while stack:
@@ -75,7 +76,7 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
 
 def _inherited(workspace: Workspace, start: Path) -> _Ignores:
     ignores: _Ignores = ()
-    folder = workspace.top
+    folder = workspace.top_of(start)
     for name in start.relative_to(folder).parts:
         ignores = _with_own(ignores, str(folder))
         folder /= name

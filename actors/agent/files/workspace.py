@@ -2,15 +2,13 @@
 
 import os
 import re
-import stat
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from types import MappingProxyType
-from typing import BinaryIO
 
 from ..tool import ToolError
+from .disk import Disk
 
 # Names are compared without case, because many file systems do the same.
 _ENV_FILE = re.compile(r"\.envrc|\.env[._-].*|.*\.env", re.DOTALL)
@@ -22,7 +20,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 class Workspace:
     """A folder, the `protected` paths that tools keep out of, and what child processes inherit."""
 
-    __slots__ = ("_environment", "_hidden", "_root", "_top")
+    __slots__ = ("_also", "_environment", "_hidden", "_root", "_top", "disk")
 
     def __init__(
         self,
@@ -32,6 +30,8 @@ class Workspace:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self._root = self._top = Path(os.path.realpath(root))
+        self._also: tuple[Path, ...] = ()
+        self.disk = Disk()
         self._hidden = tuple(
             os.path.join(os.path.realpath(path), "").casefold() for path in protected
         )
@@ -42,9 +42,16 @@ class Workspace:
         return self._root
 
     @property
-    def top(self) -> Path:
-        """The root before any `within`. Ignore files apply from here down."""
-        return self._top
+    def also(self) -> tuple[Path, ...]:
+        """Further folders that tools may work in."""
+        return self._also
+
+    def top_of(self, real: Path) -> Path:
+        """The root that holds a resolved path, before any `within`. Ignore files apply from it."""
+        return self._top if real.is_relative_to(self._root) else self._holder_of(real) or real
+
+    def _holder_of(self, path: Path) -> Path | None:
+        return next((root for root in (self._root, *self._also) if path.is_relative_to(root)), None)
 
     @property
     def environment(self) -> Mapping[str, str] | None:
@@ -57,8 +64,15 @@ class Workspace:
         if not os.path.isdir(root):
             raise ToolError(f"{folder} is not a folder. Name one that exists in the workspace.")
         narrower = copy(self)
-        narrower._root = root
+        narrower._root, narrower._also, narrower._top = root, (), self.top_of(root)
         return narrower
+
+    def moved(self, root: Path, *, also: Sequence[Path], disk: Disk) -> "Workspace":
+        """Other folders, under the same protections."""
+        moved = copy(self)
+        moved._root = moved._top = Path(os.path.realpath(root))
+        moved._also, moved.disk = tuple(Path(os.path.realpath(each)) for each in also), disk
+        return moved
 
     def resolve(self, path: str, *, writing: bool = False) -> Path:
         """Where `path` really is. Raises `ToolError` if tools may not go there."""
@@ -69,13 +83,13 @@ class Workspace:
         # At a loop of links `realpath` gives up, and leaves the rest of the path unresolved.
         if any(os.path.islink(step) for step in (real, *real.parents)):
             raise ToolError(f"{path} leads through a loop of symbolic links.")
-        if not real.is_relative_to(self._root):
+        if (root := self._holder_of(real)) is None:
             raise ToolError(f"{path} is outside the workspace. Use a path inside {self._root}.")
         if _NOT_TEXT.search(self.relative(real)):
             raise ToolError(f"{path} links to a name that is not UTF-8.")
-        names = real.relative_to(self._root).parts
-        if named.is_relative_to(self._root):
-            names += named.relative_to(self._root).parts
+        names = real.relative_to(root).parts
+        if (root := self._holder_of(named)) is not None:
+            names += named.relative_to(root).parts
         for name in ("", *names):
             if reason := self.forbids(str(real), name):
                 raise off_limits(path, reason)
@@ -96,52 +110,10 @@ class Workspace:
 
     def relative(self, real: Path) -> str:
         """A resolved path as the model and the rules know it."""
-        return real.relative_to(self._root).as_posix()
-
-    # Reading and editing a file reach the disk through these two alone. Both block.
-
-    def open(self, real: Path) -> BinaryIO:
-        return open_regular(real)
-
-    def replace(self, real: Path, content: bytes) -> None:
-        """Whatever happens, the file holds all of its old content or all of the new."""
-        real.parent.mkdir(parents=True, exist_ok=True)
-        draft = real.with_name(f".tercet-{os.urandom(8).hex()}.tmp")
-        old = real.stat() if real.exists() else None
-        mode = 0o600 if old else 0o666
-        try:
-            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
-                file.write(content)
-                file.flush()
-                if old:
-                    _copy_access(old, file.fileno())
-                os.fsync(file.fileno())
-            os.replace(draft, real)
-        finally:
-            draft.unlink(missing_ok=True)
-        folder = os.open(real.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        return (
+            real.relative_to(self._root) if real.is_relative_to(self._root) else real
+        ).as_posix()
 
 
 def off_limits(path: str, reason: str) -> ToolError:
     return ToolError(f"{path} is off limits: {reason}. Go on without it, or ask the user.")
-
-
-def open_regular(real: Path | str) -> BinaryIO:
-    """Raises `OSError` for a FIFO or a device, where a plain `open` might wait for ever."""
-    guards = os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
-    file = open(real, "rb", 0, opener=lambda path, flags: os.open(path, flags | guards))  # noqa: SIM115
-    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        file.close()
-        raise OSError(0, "Not a regular file")
-    return file
-
-
-def _copy_access(old: os.stat_result, descriptor: int) -> None:
-    # Only root may give a file away, but anyone may give it to one of their groups.
-    with suppress(PermissionError):
-        os.fchown(descriptor, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
-    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))

@@ -121,7 +121,7 @@ def _commit(workspace: Workspace, path: str, draft: _Draft) -> None:
                 "Read it again, then try again."
             )
         with explained(path):
-            workspace.replace(real, draft.content)
+            workspace.disk.replace(real, draft.content)
 
 
 def _rewritten(text: str | None, *, content: str) -> str:
