@@ -1,25 +1,37 @@
 """All the boards of a runtime, and the one implementation behind every way to them."""
 
-import itertools
-from typing import Any, TypeVar
+import logging
+from collections.abc import Iterable
+from typing import TypeVar, cast
 
 import trio
 
 from ..clock import Clock
-from ..errors import Unavailable
-from ..kernel import ActorCrashed, ActorError, Ref, System
-from ..storage.board_records import Author, EntryRecord, TopicKey
+from ..errors import StoreError, Unavailable
+from ..kernel import ActorError, ActorStopped, Ref, System
+from ..kernel.request import Asks
+from ..storage.board_history import History
+from ..storage.board_records import Author, TopicKey
 from ..storage.gate import NotStored
 from ..storage.store import Store
 from ..storage.writer import WriterMail
 from . import operations as ops
 from . import topic as mail
+from . import views
 from .board import Board
+from .contents import Heard
 from .directory import Directory
-from .results import Awaited, Entry, Listing, TopicInfo, Topics
+from .results import Awaited, Topics, Updates
 from .rules import BoardFull, BoardLimits, check_name
+from .waiters import Found
+
+log = logging.getLogger(__name__)
 
 R = TypeVar("R")
+
+_LAST_LOOK_SECONDS = 1
+"""How far a slow store may carry a wait past its timeout."""
+_RETRY_SECONDS = 0.01
 
 
 class Boards:
@@ -34,6 +46,7 @@ class Boards:
         self.store = store
         self.writer = writer
         self.clock = clock
+        self.history = History()
         self.closed = False
         self._limits = limits
         self._directories: dict[str, Directory] = {}
@@ -47,16 +60,29 @@ class Boards:
     async def directory(self, caller: str) -> Directory:
         if caller not in self._directories:
             stored = await self.store.load_boards(caller)
-            self._directories.setdefault(caller, Directory(stored, self._limits))
+            if caller not in self._directories:  # Another may have loaded it, and counts on it.
+                self._directories[caller] = Directory(caller, stored, self._limits)
         return self._directories[caller]
 
     async def sweep(self, limit: int) -> None:
         """Remove what has expired in topics that nobody looks at."""
         done: set[TopicKey] = set()
         while due := set(await self.store.topics_due(self.clock.read(), limit)) - done:
-            for key in due:
-                await self.topics[key].ask(mail.Sweep())
+            await self.expire(due)
             done |= due
+
+    async def expire(self, topics: Iterable[TopicKey]) -> None:
+        """All at once, so that they share a commit. One that fails is left for the next sweep."""
+
+        async def expire(key: TopicKey) -> None:
+            try:
+                await self.topics[key].ask(mail.Sweep())
+            except (ActorError, StoreError) as error:
+                log.warning("topic not swept", extra={"topic": str(key), "reason": str(error)})
+
+        async with trio.open_nursery() as nursery:
+            for key in topics:
+                nursery.start_soon(expire, key)
 
 
 class LocalBoard(Board):
@@ -68,108 +94,97 @@ class LocalBoard(Board):
         self._author = author
 
     async def perform(self, operation: ops.Operation[R]) -> R:
-        result: R
         try:
-            try:
-                result = await self._route(operation)
-            except BoardFull:
-                # What has expired in other topics still counts, until they are told to look.
-                await self._sweep(None)
-                result = await self._route(operation)
+            return cast("R", await self._route(operation))
         except ActorError as error:
-            cause = (
-                error.__cause__ if isinstance(error.__cause__, NotStored) else "The board stopped."
-            )
-            doubt = "" if error.retry_safe else " A write may have been made."
+            cause = error.__cause__ if _is_not_stored(error) else "The topic stopped."
+            in_doubt = not error.retry_safe and isinstance(operation, ops.Publish | ops.Broadcast)
+            doubt = " The write may have been made." if in_doubt else ""
             raise Unavailable(f"{cause}{doubt}") from error
-        return result
 
-    def _topic(self, name: str) -> Ref[mail.TopicMail]:
-        return self._boards.topics[TopicKey(self._caller, self._workspace, name)]
-
-    async def _route(self, operation: object) -> Any:
+    async def _route(self, operation: object) -> object:
         match operation:
-            case ops.Publish(topic=topic):
-                json = None if operation.delete else operation.encoded_value()
-                return await self._topic(topic).ask(mail.Write(operation, json, self._author))
+            case ops.Publish(delete=False):
+                write = mail.Write(operation, operation.encoded_value(), self._author)
+                return await self._add(operation.topic, write)
             case ops.Await():
                 return await self._await(operation)
             case ops.Read(topic=None):
                 return await self._list_topics(operation)
-            case ops.Read(topic=topic):
-                return await self._topic(topic).ask(mail.Look(operation))
-            case ops.Broadcast():
-                return await self._topic(operation.channel).ask(mail.Say(operation, self._author))
+            case ops.Read():
+                return await self._look(operation.topic, mail.Look(operation), patient=False)
             case ops.Follow():
-                if (updates := await self._wait(operation, patient=True)) is None:
-                    raise Unavailable("The server is shutting down.")
-                return updates
+                return await self._follow(operation)
+            case ops.Broadcast():
+                return await self._add(operation.channel, mail.Say(operation, self._author))
+            case ops.Publish():
+                return await self._topic(operation.topic).ask(mail.Erase(operation))
         raise TypeError(f"{type(operation).__name__} is not an operation of the board")
 
-    async def _wait(self, operation: ops.Await | ops.Follow, *, patient: bool) -> Any:
-        kind: Any = mail.AwaitChange
-        if isinstance(operation, ops.Await):
-            if operation.after_cursor is None:
-                kind = mail.AwaitKeys
-            else:  # Without its timeout, so that the topic can tell equal requests.
-                operation = ops.Await(operation.topic, after_cursor=operation.after_cursor)
+    def _topic(self, name: str) -> Ref[mail.TopicMail]:
+        return self._boards.topics[TopicKey(self._caller, self._workspace, name)]
+
+    async def _add(self, topic: str, request: Asks[mail.TopicMail, R]) -> R:
+        try:
+            return await self._topic(topic).ask(request)
+        except BoardFull:
+            # What has expired in other topics still counts, until they are told to look.
+            boards = self._boards
+            directory = await boards.directory(self._caller)
+            await boards.expire(directory.in_the_way_of(self._workspace, boards.clock.read()))
+        return await self._topic(topic).ask(request)
+
+    async def _look(self, topic: str, request: Asks[mail.TopicMail, R], *, patient: bool) -> R:
+        """If someone else's write fails, ask again: once, or if `patient` as often as it takes."""
+        retry = True
         while True:
             try:
-                request = kind(operation, patient and not self._boards.closed)
-                return await self._topic(operation.topic).ask(request)
-            except ActorCrashed as error:
-                if not isinstance(error.__cause__, NotStored):
-                    raise  # Otherwise someone else's write failed, which is no reason to give up.
+                return await self._topic(topic).ask(request)
+            except ActorError as error:
+                if not (retry and _is_not_stored(error)):
+                    raise
+            retry = patient
+            await trio.sleep(_RETRY_SECONDS)
+
+    async def _follow(self, operation: ops.Follow) -> Updates:
+        topic, version = operation.topic, operation.after_version
+        page = await self._look(topic, mail.AwaitChanges(version), patient=version is not None)
+        if page is None:
+            raise Unavailable("The server is shutting down.")
+        return views.updates(topic, page)
 
     async def _await(self, operation: ops.Await) -> Awaited:
-        began, seconds, answer = trio.current_time(), operation.seconds, None
-        with trio.move_on_after(seconds) as timeout:
+        began, answer = trio.current_time(), None
+        with trio.move_on_after(operation.seconds) as timeout:
             answer = await self._wait(operation, patient=True)
         if timeout.cancelled_caught:
-            # So that even a wait of no time, or behind a slow store, finds what is there.
-            answer = await self._wait(operation, patient=False)
+            # So that even a wait of no time finds what is there.
+            with trio.move_on_after(_LAST_LOOK_SECONDS):
+                answer = await self._wait(operation, patient=False)
         ms = round((trio.current_time() - began) * 1000)
-        topic, key = operation.topic, operation.key
-        if isinstance(answer, Listing):
-            news: Any = {name: getattr(answer, name) for name in ("broadcasts", "cursor", "missed")}
-            return Awaited(status="resolved", topic=topic, elapsed_ms=ms, **news)
         if answer is not None:
-            return _resolved(operation, answer, ms)
+            return views.resolved(operation, answer, ms)
+        topic, key = operation.topic, operation.key
         if timeout.cancelled_caught:
             return Awaited(status="timed_out", topic=topic, key=key, waited_ms=ms)
         return Awaited(status="cancelled", topic=topic, key=key, waited_ms=ms, reason="disposed")
 
-    async def _sweep(self, workspace: str | None) -> Directory:
-        boards = self._boards
-        directory = await boards.directory(self._caller)
-        for name, topic in directory.due(workspace, boards.clock.read()):
-            await boards.topics[TopicKey(self._caller, name, topic)].ask(mail.Sweep())
-        return directory
+    async def _wait(self, operation: ops.Await, *, patient: bool) -> Found | Heard | None:
+        topic, cursor = operation.topic, operation.after_cursor
+        try:
+            if cursor is None:
+                return await self._look(topic, mail.AwaitKeys(operation, patient), patient=patient)
+            return await self._look(topic, mail.AwaitBroadcasts(cursor, patient), patient=patient)
+        except ActorStopped:
+            if not self._boards.closed:
+                raise
+            return None  # The topic stopped before it got to dismissing this one.
 
     async def _list_topics(self, operation: ops.Read) -> Topics:
-        await trio.lowlevel.checkpoint()
-        topics = (await self._sweep(self._workspace)).totals(self._workspace).topics
-        later = topics.irange(operation.after_topic, inclusive=(False, True))
-        names = list(itertools.islice(later, operation.limit + 1))
-        page = [
-            TopicInfo(topic=name, keys=r.keys, broadcasts=r.broadcasts, bytes=r.bytes)
-            for name in names[: operation.limit]
-            for r in [topics[name]]
-        ]
-        return Topics(topics=page, total=len(topics), truncated=len(names) > len(page))
+        directory = await self._boards.directory(self._caller)
+        await self._boards.expire(directory.due(self._workspace, self._boards.clock.read()))
+        return directory.page(self._workspace, operation.after_topic, operation.limit)
 
 
-def _resolved(operation: ops.Await, records: list[EntryRecord], elapsed_ms: int) -> Awaited:
-    entries = [Entry.of(operation.topic, record) for record in records]
-    newest = max(entries, key=lambda entry: entry.version)
-    return Awaited(
-        status="resolved",
-        topic=operation.topic,
-        key=newest.key,
-        payload=newest.payload,
-        elapsed_ms=elapsed_ms,
-        version=newest.version,
-        author=newest.author,
-        task_id=newest.task_id,
-        entries=[] if operation.keys is None else entries,
-    )
+def _is_not_stored(error: ActorError) -> bool:
+    return isinstance(error.__cause__, NotStored)

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import msgspec
 from msgspec import UNSET, Struct
 
 from ..storage.board_records import BroadcastRecord, EntryRecord
@@ -42,7 +41,7 @@ class Entry(_Result, frozen=True, kw_only=True):
             found=True,
             topic=topic,
             key=record.key,
-            payload=msgspec.json.decode(record.json),
+            payload=record.decode(),
             published_at=format_time(record.published_at),
             expires_at=format_time(record.expires_at) if record.expires_at < _YEAR_10000 else None,
             version=record.version,
@@ -97,7 +96,7 @@ class Listing(_Result, frozen=True, kw_only=True):
     cursor: int
     """Pass it as `after_cursor` to get only later broadcasts."""
     missed: int
-    """Broadcasts after the given cursor that the topic no longer has."""
+    """Broadcasts after the given cursor that newer ones pushed out. Cleared ones do not count."""
     version: int
     """Of the topic's last change. A watch from here sees all that follows this listing."""
 
@@ -139,13 +138,15 @@ class Update(_Result, frozen=True, kw_only=True):
     """One change of a topic. Watching from its `version` gives exactly what came after it.
 
     A `gap` says that changes which the topic no longer remembers may have come before the updates
-    that follow. Those then bring each entry and broadcast that is still there.
+    that follow. Those bring each newer entry and broadcast that is still there, but not every
+    removal, so a reader that keeps a copy of the topic should list it again.
     """
 
     type: Literal["published", "deleted", "expired", "broadcast", "gap"]
     topic: str
     version: int
     key: str | None = None
+    """A `deleted` has none when a topic is cleared and its broadcasts go, after its entries."""
     entry: Entry | None = None
     broadcast: Broadcast | None = None
 

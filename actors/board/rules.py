@@ -10,6 +10,7 @@ from ..errors import InvalidRequest
 from ..kernel import Refused
 
 DEFAULT_WORKSPACE = "default"
+DEFAULT_TTL_SECONDS = 3600
 
 MAX_VALUE_BYTES = 262_144
 MAX_MESSAGE_BYTES = 16_384
@@ -17,6 +18,10 @@ MAX_NAME_LENGTH = 1024
 MAX_AWAITED_KEYS = 100
 BROADCASTS_KEPT = 50
 PAGE = 200
+PAGE_BYTES = 1024 * 1024
+
+BATCH = 256
+"""How many waiters are woken, or entries removed, before other work gets its turn."""
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -57,7 +62,7 @@ def encode_payload(payload: Any) -> Raw:
     try:
         json = msgspec.json.encode(payload)
         check_size("payload", payload if isinstance(payload, str) else json, MAX_VALUE_BYTES)
-        if json.startswith((b"{", b"[")):
+        if not isinstance(payload, str):
             check_depth(msgspec.json.decode(json), "payload")
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequest(f"`payload` cannot be stored as JSON: {error}.") from None

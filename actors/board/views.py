@@ -1,73 +1,70 @@
-"""A topic's contents as its readers see them."""
+"""Results, made from records. Each is made afresh, so no two readers share a list or a payload."""
 
 import itertools
+from collections.abc import Sequence
 
-from ..storage.board_records import BroadcastRecord, EntryRecord
+from ..storage.board_records import BroadcastRecord, Change, EntryRecord
 from ..timestamps import format_time
 from . import operations as ops
-from .contents import Change, Contents
-from .results import Broadcast, Entry, KeyInfo, Listing, Update, Updates
-from .rules import PAGE, type_of
-
-_PAGE_BYTES = 1024 * 1024
+from .contents import Changes, Contents, Heard
+from .results import Awaited, Broadcast, Entry, KeyInfo, Listing, Update, Updates
+from .rules import type_of
 
 
 def read(contents: Contents, operation: ops.Read) -> Entry | Listing:
-    topic = operation.topic
-    if operation.key is not None:
-        record = contents.entries.get(operation.key)
-        if record is None:
-            return Entry(found=False, topic=topic, key=operation.key)
-        return Entry.of(topic, record)
-    return _listing(contents, operation)
+    if operation.key is None:
+        return _listing(contents, operation)
+    if (record := contents.entries.get(operation.key)) is None:
+        return Entry(found=False, topic=operation.topic, key=operation.key)
+    return Entry.of(operation.topic, record)
+
+
+def resolved(operation: ops.Await, answer: Sequence[EntryRecord] | Heard, ms: int) -> Awaited:
+    if isinstance(answer, Heard):
+        return Awaited(
+            status="resolved",
+            topic=operation.topic,
+            elapsed_ms=ms,
+            broadcasts=[Broadcast.of(record) for record in answer.broadcasts],
+            cursor=answer.cursor,
+            missed=answer.missed,
+        )
+    newest = max(answer, key=lambda record: record.version)
+    several = () if operation.keys is None else answer
+    return Awaited(
+        status="resolved",
+        topic=operation.topic,
+        key=newest.key,
+        payload=newest.decode(),
+        elapsed_ms=ms,
+        version=newest.version,
+        author=newest.author.name,
+        task_id=newest.author.task_id,
+        entries=[Entry.of(operation.topic, record) for record in several],
+    )
+
+
+def updates(topic: str, page: Changes) -> Updates:
+    made = [_update(topic, change) for change in page.changes]
+    if page.gap_after is not None:
+        made.insert(0, Update(type="gap", topic=topic, version=page.gap_after))
+    return Updates(updates=made, version=page.version)
 
 
 def _listing(contents: Contents, operation: ops.Read) -> Listing:
-    entries = list(
-        itertools.islice(contents.entries_after(operation.after_version), operation.limit + 1)
-    )
-    broadcasts, missed = contents.broadcasts_after(operation.after_cursor)
+    newer = contents.entries_after(operation.after_version)
+    entries = list(itertools.islice(newer, operation.limit + 1))
+    heard = contents.broadcasts_after(operation.after_cursor)
     return Listing(
         topic=operation.topic,
         keys=[_key_info(entry) for entry in entries[: operation.limit]],
-        broadcasts=[Broadcast.of(record) for record in broadcasts],
+        broadcasts=[Broadcast.of(record) for record in heard.broadcasts],
         total=len(contents.entries),
         truncated=len(entries) > operation.limit,
-        cursor=contents.cursor,
-        missed=missed,
+        cursor=heard.cursor,
+        missed=heard.missed,
         version=contents.version,
     )
-
-
-def news(contents: Contents, operation: ops.Await | ops.Follow) -> Listing | Updates | None:
-    """What has happened that this asker does not know of, if anything has."""
-    if isinstance(operation, ops.Await):
-        cursor = operation.after_cursor or 0
-        if cursor == contents.cursor or not contents.broadcasts:
-            return None
-        return _listing(contents, ops.Read(operation.topic, after_cursor=cursor, limit=0))
-    if operation.after_version is None:
-        return Updates(updates=[], version=contents.version)
-    if operation.after_version == contents.version:
-        return None
-    return _updates(contents, operation.topic, operation.after_version)
-
-
-def _updates(contents: Contents, topic: str, after: int) -> Updates:
-    ahead = after > contents.version  # From a board that lived in memory, before a restart.
-    after = 0 if ahead else after
-    changes, complete = contents.changes_after(after)
-    updates: list[Update] = []
-    size, version = 0, contents.version
-    for change in changes:
-        if len(updates) >= PAGE or size > _PAGE_BYTES:
-            version = updates[-1].version
-            break
-        updates.append(_update(topic, change))
-        size += change.size
-    if ahead or (not complete and len(updates) != version - after):
-        updates.insert(0, Update(type="gap", topic=topic, version=after))
-    return Updates(updates=updates, version=version)
 
 
 def _update(topic: str, change: Change) -> Update:

@@ -1,8 +1,12 @@
 """The shapes in which a store keeps blackboards. A change here is a change to the stored format."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Raw, Struct
+
+Why = Literal["deleted", "expired"]
 
 
 class TopicKey(Struct, frozen=True, gc=False):
@@ -20,7 +24,7 @@ class Author(Struct, frozen=True, omit_defaults=True, gc=False):
     """Set only by the runtime, for its own agents. Nobody outside can claim one."""
 
 
-class EntryRecord(Struct, frozen=True, gc=False):
+class EntryRecord(Struct, frozen=True, gc=False, tag="entry"):
     key: str
     version: int
     json: Raw
@@ -32,8 +36,11 @@ class EntryRecord(Struct, frozen=True, gc=False):
     def size(self) -> int:
         return len(self.json) + len(self.key.encode())
 
+    def decode(self) -> Any:
+        return msgspec.json.decode(self.json)
 
-class BroadcastRecord(Struct, frozen=True, gc=False):
+
+class BroadcastRecord(Struct, frozen=True, gc=False, tag="broadcast"):
     number: int
     """Counts the topic's broadcasts, so that a reader can tell how many it missed."""
     version: int
@@ -45,6 +52,20 @@ class BroadcastRecord(Struct, frozen=True, gc=False):
     @property
     def size(self) -> int:
         return len(self.message.encode()) + len(self.sender.encode())
+
+
+class Removal(Struct, frozen=True, gc=False, tag="removal"):
+    key: str | None
+    """None for the broadcasts of a topic that is cleared."""
+    version: int
+    why: Why
+
+    @property
+    def size(self) -> int:
+        return len((self.key or "").encode())
+
+
+Change = EntryRecord | BroadcastRecord | Removal
 
 
 class TopicRecord(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -62,6 +83,9 @@ class TopicRecord(Struct, frozen=True, omit_defaults=True, gc=False):
         return not (self.keys or self.broadcasts)
 
 
+NO_TOPIC = TopicRecord(0, 0)
+
+
 class TopicWrite(Struct, frozen=True, gc=False):
     """If the record is empty, the topic is deleted and its version goes into the caller's floor."""
 
@@ -72,18 +96,27 @@ class TopicWrite(Struct, frozen=True, gc=False):
     broadcasts: Sequence[BroadcastRecord] = ()
     oldest_broadcast: int = 0
     """Those with a lower number are deleted."""
+    changes: Sequence[Change] = ()
+    """The latest of those since the last write. A store keeps them for as long as it has room."""
 
 
 class StoredTopic(Struct, frozen=True):
-    record: TopicRecord
-    entries: Sequence[EntryRecord]
-    broadcasts: Sequence[BroadcastRecord]
+    record: TopicRecord = NO_TOPIC
+    entries: Sequence[EntryRecord] = ()
+    broadcasts: Sequence[BroadcastRecord] = ()
     """Oldest first."""
+    changes: Sequence[Change] = ()
+    """The latest, oldest first. If there are any, the last has the record's version."""
+
+    @classmethod
+    def empty(cls, floor: int, changes: Sequence[Change] = ()) -> "StoredTopic":
+        """A topic that is new or was deleted, and must not repeat a version that it once had.
+
+        Its last change says where it stopped. Failing that, no deleted topic got past `floor`.
+        """
+        version = changes[-1].version if changes else floor
+        return cls(TopicRecord(version, version), changes=changes)
 
 
-class StoredBoards(Struct, frozen=True):
-    """All of one caller's topics, without their contents."""
-
-    topics: Mapping[TopicKey, TopicRecord]
-    floor: int
-    """No deleted topic had a higher version. New ones begin here, so that none ever repeats."""
+StoredBoards = Mapping[TopicKey, TopicRecord]
+"""All of one caller's topics, without their contents."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from .board_history import History
 from .board_records import (
     BroadcastRecord,
     EntryRecord,
@@ -24,8 +25,10 @@ class MemoryBoards:
     def __init__(self) -> None:
         self._topics: dict[TopicKey, _Topic] = {}
         self._floors: dict[str, int] = {}
+        self._history = History()
 
     def apply(self, write: TopicWrite) -> None:
+        self._history.extend(write.key, write.changes)
         if write.record.is_empty:
             self._topics.pop(write.key, None)
             caller = write.key.caller
@@ -42,13 +45,15 @@ class MemoryBoards:
         topic.broadcasts = [each for each in broadcasts if each.number >= write.oldest_broadcast]
 
     def load_topic(self, key: TopicKey) -> StoredTopic | None:
+        changes = list(self._history.tail(key))
         if (topic := self._topics.get(key)) is None:
-            return None
-        return StoredTopic(topic.record, list(topic.entries.values()), list(topic.broadcasts))
+            floor = self._floors.get(key.caller)
+            return None if floor is None else StoredTopic.empty(floor, changes)
+        entries = list(topic.entries.values())
+        return StoredTopic(topic.record, entries, list(topic.broadcasts), changes)
 
     def load_boards(self, caller: str) -> StoredBoards:
-        records = {key: topic.record for key, topic in self._topics.items() if key.caller == caller}
-        return StoredBoards(records, self._floors.get(caller, 0))
+        return {key: topic.record for key, topic in self._topics.items() if key.caller == caller}
 
     def topics_due(self, now: float) -> list[TopicKey]:
         expiries = ((key, topic.record.next_expiry) for key, topic in self._topics.items())

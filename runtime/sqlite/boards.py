@@ -58,7 +58,9 @@ def write_topics(db: sqlite3.Connection, writes: Sequence[TopicWrite]) -> None:
 def load_topic(db: sqlite3.Connection, key: TopicKey) -> StoredTopic | None:
     row = db.execute(f"SELECT id, record FROM topics WHERE {_IS_TOPIC}", astuple(key)).fetchone()
     if row is None:
-        return None
+        query = "SELECT version FROM version_floors WHERE caller = ?"
+        floor = db.execute(query, (key.caller,)).fetchone()
+        return None if floor is None else StoredTopic.empty(floor[0])
     id, record = row
     entries = db.execute("SELECT record FROM entries WHERE topic = ?", (id,))
     broadcasts = db.execute("SELECT record FROM broadcasts WHERE topic = ? ORDER BY number", (id,))
@@ -71,11 +73,7 @@ def load_topic(db: sqlite3.Connection, key: TopicKey) -> StoredTopic | None:
 
 def load_boards(db: sqlite3.Connection, caller: str) -> StoredBoards:
     rows = db.execute("SELECT workspace, topic, record FROM topics WHERE caller = ?", (caller,))
-    topics = {
-        TopicKey(caller, workspace, topic): _topic(record) for workspace, topic, record in rows
-    }
-    floor = db.execute("SELECT version FROM version_floors WHERE caller = ?", (caller,)).fetchone()
-    return StoredBoards(topics, floor[0] if floor else 0)
+    return {TopicKey(caller, workspace, topic): _topic(record) for workspace, topic, record in rows}
 
 
 def topics_due(db: sqlite3.Connection, now: float, limit: int) -> list[TopicKey]:
