@@ -21,7 +21,7 @@ from tercet.actors.errors import Unavailable
 from tercet.actors.testing import MemoryStore, virtual_clock
 from tercet.runtime import Settings, open_runtime
 
-TOPICS, KEYS, MAX_KEYS = "st", "abc", 3
+TOPICS, KEYS, MAX_KEYS = "st", "abc", 2
 SETTINGS = Settings(mode="echo", board=BoardLimits(max_keys=MAX_KEYS))
 RETIREMENT = 60
 
@@ -41,14 +41,14 @@ waits = step(
     st.lists(keys, min_size=1, max_size=2, unique=True),
     st.sampled_from(["all", "any"]),
     st.booleans(),
-    st.just(0) | seconds,
+    st.sampled_from([500, 0, 1, 2, RETIREMENT, 500]),
     st.integers(0, 4),
 )
 sleeps = step("sleep", seconds)
 others = [
     step("delete", topics, keys, conditions),
     step("clear", topics),
-    step("broadcast", topics, st.sampled_from([1, 1, 1, 30])),
+    step("broadcast", topics, st.sampled_from([1, 1, 30, 55])),
     step("look", topics),
     step("catch_up", topics),
     step("restart"),
@@ -252,7 +252,7 @@ def check_wait(model, keys, mode, after, result, began, deadline, ended):
         if v.since <= ended
         and (v.until > began or v.since >= began or (v.replaced and v.until == began))
     }
-    certain = [v for v in wanted if v.until > began and (v.since < deadline or v.since < began)]
+    certain = [v for v in wanted if v.until > began and v.since < deadline]
     earliest = [min((v.since for v in certain if v.key == key), default=math.inf) for key in keys]
     due = max(began, (max if mode == "all" else min)(earliest))
     assert ended <= min(due, deadline)
@@ -264,7 +264,7 @@ def check_wait(model, keys, mode, after, result, began, deadline, ended):
         assert due > deadline or deadline == began
 
 
-@settings(max_examples=200)
+@settings(max_examples=300)
 @given(st.lists(steps, min_size=15, max_size=50), st.integers(0, 1000))
 def test_the_board_behaves_like_its_model(steps, schedule):
     with pytest.MonkeyPatch.context() as patch:
