@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import sys
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +9,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 
 from bench.measure import Load, RoundFailed, Sample
+from tercet.actors.version import VERSION
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 TERCET = "tercet"
@@ -43,7 +43,7 @@ class Entry(Struct):
 
 
 def tercet_version() -> str:
-    return str(tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"])
+    return VERSION
 
 
 def package_version(name: str) -> str:

@@ -31,6 +31,7 @@ class Sample(Struct, frozen=True):
     generator_cpu_percent: float | None  # of one core
     store_ms: float | None = None  # the median from a model's reply to its tool's start
     written_kb: float | None = None  # to files, for each operation
+    stall_ms: float | None = None  # the longest that other work had to wait
 
 
 class Meter:

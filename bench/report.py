@@ -22,6 +22,7 @@ COLUMNS = {
     "p99_ms": "p99 ms",
     "store_ms": "store ms",
     "written_kb": "written KB",
+    "stall_ms": "stall ms",
     "cpu_us": "CPU µs",
     "peak_memory_mb": "peak MB",
     "generator_cpu_percent": "generator %",
