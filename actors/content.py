@@ -133,6 +133,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False, tag="message"):
     extensions: tuple[str, ...] = ()
     request_metadata: Metadata | None = None
     """Of the request that carried the message."""
+    idempotency_key: str | None = None
 
     @property
     def text(self) -> str:

@@ -8,13 +8,14 @@ from typing import Any, get_args
 import msgspec
 import trio
 
+from . import routing
 from .activity import Approval, Decision
 from .approvals import Approvals, Decide, Pending
 from .board.board import Board
 from .board.boards import Boards
-from .board.rules import MAX_NAME_LENGTH
 from .board.topic import Dispose
 from .content import Message, new_id, plain_json
+from .courier import Courier
 from .errors import InvalidRequest, SessionBusy, StoreError, TaskNotFound, Unavailable
 from .events import Task
 from .janitor import Janitor
@@ -35,15 +36,14 @@ from .storage.records import (
     SessionSummary,
     TaskListing,
     TaskQuery,
+    Webhook,
 )
 from .storage.writer import Claim, Flush, Probe, Release, Writer
 from .tasks.actor import TaskActor
 from .tasks.contents import snapshot_of
 from .tasks.feed import Cursor
-from .tasks.messages import Cancel, Get, Halt, Send, Start, Submission
+from .tasks.messages import Cancel, Get, Halt, Send, Start, Submission, Webhooks
 from .tasks.subscription import Subscription
-
-MAX_ID_LENGTH = 1024
 
 _CLOSING = "The server is shutting down."
 
@@ -78,23 +78,25 @@ class Hub:
         *,
         attended: bool = False,
         board: str | None = None,
+        webhook: Webhook | None = None,
     ) -> Submission:
         """Check a message that starts a task or, with `task_id`, answers one."""
         if self._services.closing:
             raise Unavailable(_CLOSING)
-        _check_ids(owner, context_id or "", task_id or "")
+        routing.check_ids(owner, context_id or "", task_id or "")
         traits_of(self._services.agent_of(owner)).check(message)
-        session = SessionKey(owner, context_id) if attended and context_id else None
-        board = board or _board_named_in(message)
+        if (key := message.idempotency_key) is not None:
+            routing.check_id("Idempotency-Key", key)
         return Submission(
-            task_id or new_id(),
+            task_id or (new_id() if key is None else routing.id_for_key(owner, key)),
             owner,
             context_id or None,
             message,
-            not task_id,
-            None,
-            board,
-            session,
+            first=not task_id,
+            board=board or routing.board_named_in(message),
+            attended=SessionKey(owner, context_id) if attended and context_id else None,
+            hops=routing.hops_of(message),
+            webhook=webhook,
         )
 
     async def send(self, submission: Submission) -> Task:
@@ -134,9 +136,14 @@ class Hub:
         """Return once the task's turn, and all that it started, has stopped."""
         return await self._tasks[task_id].ask(Cancel(owner), urgent=True)
 
+    async def webhooks(
+        self, owner: Owner, task_id: str, *, add: Webhook | None = None, remove: str | None = None
+    ) -> Sequence[Webhook]:
+        return await self._tasks[task_id].ask(Webhooks(owner, add, remove))
+
     async def configure(self, session: SessionKey, changes: Mapping[str, Any]) -> SessionOptions:
         """Change a session's options, or with no changes read them."""
-        _check_ids(session.owner, session.context_id)
+        routing.check_ids(session.owner, session.context_id)
         try:
             msgspec.convert(plain_json(dict(changes), "options"), SessionOptions)
             if unknown := changes.keys() - set(SessionOptions.__struct_fields__):
@@ -177,7 +184,7 @@ class Hub:
             await self._services.writer.ask(Release(session, delete=True))
 
     async def sessions(self, query: SessionQuery) -> Sequence[SessionSummary]:
-        _check_ids(query.owner, query.context_id or "")
+        routing.check_ids(query.owner, query.context_id or "")
         return await self._services.store.list_sessions(query)
 
     async def read_log(self, session: SessionKey) -> Sequence[LogEntry]:
@@ -227,23 +234,6 @@ class Hub:
         await _ask_all([sessions[key] for key in sessions], Quiesce(interrupt))
 
 
-def _board_named_in(message: Message) -> str | None:
-    for metadata in message.metadata, message.request_metadata:
-        if metadata and (workspace := metadata.get("workspace")) is not None:
-            # Others' metadata may mean something else by the word. Only using the board is refused.
-            return workspace[: MAX_NAME_LENGTH + 1] if isinstance(workspace, str) else ""
-    return None
-
-
-def _check_ids(owner: Owner, context_id: str, task_id: str = "") -> None:
-    """What is stored under these could otherwise not be read back."""
-    for name, id in ("caller", owner.caller), ("contextId", context_id), ("taskId", task_id):
-        if type(id) is not str or len(id) > MAX_ID_LENGTH or not id.isprintable():
-            raise InvalidRequest(
-                f"A {name} is text of at most {MAX_ID_LENGTH} printable characters."
-            )
-
-
 async def _ask_all(actors: Iterable[Ref[Any]], request: Request[None]) -> None:
     async def ask(actor: Ref[Any]) -> None:
         with suppress(ActorError, StoreError):
@@ -269,6 +259,7 @@ async def open_hub(system: System, services: Services, patience: float = 5) -> A
         system, board_store, board_writer, services.clock, services.board_limits
     )
     services.approvals = await system.spawn(Approvals, name="approvals")
+    services.couriers = system.keyed(Courier, services, name="couriers")
     services.tasks = system.keyed(
         TaskActor, services, name="tasks", idle_timeout=linger, max_idle=256
     )

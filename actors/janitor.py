@@ -8,6 +8,7 @@ from contextlib import suppress
 import trio
 from msgspec import Struct
 
+from .courier import Nudge
 from .errors import StoreError
 from .kernel import Actor, ActorError, Refused
 from .lifecycle import TaskState
@@ -42,6 +43,9 @@ class Janitor(Actor[Sweep]):
     async def _sweep(self) -> None:
         try:
             await self._recover("The task was lost after repeated failures of the store.")
+            for key in await self._services.store.webhooks_owed():
+                if key not in self._services.couriers:
+                    self._services.couriers[key].tell_nowait(Nudge())
             await self._reclaim()
             await self._services.boards.sweep(_BATCH)
         except (StoreError, ActorError) as error:

@@ -8,11 +8,12 @@ from .approvals import ApprovalMail
 from .board.boards import Boards
 from .board.rules import BoardLimits
 from .clock import Clock
+from .courier import Deliver, Nudge
 from .kernel import Keyed, Ref
 from .model import Models
 from .sessions.messages import SessionMail
 from .sessions.traits import Agent
-from .storage.records import SUBAGENTS, Owner, SessionKey
+from .storage.records import SUBAGENTS, Owner, SessionKey, WebhookKey
 from .storage.store import Store
 from .storage.writer import WriterMail
 from .tasks.messages import TaskMail
@@ -28,6 +29,7 @@ class Services:
     store: Store
     board_store: Store | None = None
     """If the blackboard is not to be in `store`."""
+    deliver: Deliver
     agents: Mapping[str, Agent]
     models: Models
     clock: Clock = field(default_factory=Clock)
@@ -38,6 +40,7 @@ class Services:
     board_limits: BoardLimits = field(default_factory=BoardLimits)
 
     approvals: Ref[ApprovalMail] = field(init=False)
+    couriers: Keyed[WebhookKey, Nudge] = field(init=False)
     boards: Boards = field(init=False)
     writer: Ref[WriterMail] = field(init=False)
     tasks: Keyed[str, TaskMail] = field(init=False)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
@@ -18,10 +19,14 @@ from tercet.actors.storage.memory import MemoryStore
 from tercet.actors.storage.records import Owner
 from tercet.actors.storage.store import Store
 from tercet.transports.a2a.card import Card
-from tercet.transports.a2a.server import VERSIONS, A2aServer
+from tercet.transports.a2a.operations import Operations
+from tercet.transports.a2a.push import Pusher
+from tercet.transports.a2a.rest import RestServer
+from tercet.transports.a2a.server import JsonRpcServer
 from tercet.transports.acp import Backend
 from tercet.transports.acp.websocket import acp_routes
 from tercet.transports.admin import Admin
+from tercet.transports.allowlist import AllowList
 from tercet.transports.blackboard.server import BoardServer
 from tercet.transports.http.access import DEFAULT_CALLER, Access
 from tercet.transports.http.asgi import App
@@ -70,7 +75,9 @@ async def open_runtime(
         )
         if store is None and settings.store == "sqlite" and settings.state_dir is not None:
             store = await stack.enter_async_context(_open_store(settings.state_dir, for_editor))
+        pusher = Pusher(AllowList(settings.allow))
         services = Services(
+            deliver=pusher.deliver,
             store=store or MemoryStore(),
             board_store=MemoryStore() if for_editor else None,
             agents={name: chosen.agent},
@@ -95,7 +102,7 @@ async def open_runtime(
             has_tools=chosen.mode == "agent",
             may_change=bool({"write", "shell", "all"} & set(settings.tools)),
         )
-        app = _build_app(settings, chosen, editors, operator_token)
+        app = _build_app(settings, chosen, editors, pusher, operator_token)
         yield Runtime(system, editors, app, operator_token)
 
 
@@ -105,12 +112,18 @@ def _open_store(folder: Path, for_editor: bool) -> AbstractAsyncContextManager[S
     return open_sqlite_store(folder)
 
 
-def _build_app(settings: Settings, chosen: Chosen, editors: Backend, operator_token: str) -> App:
+def _build_app(
+    settings: Settings, chosen: Chosen, editors: Backend, pusher: Pusher, operator_token: str
+) -> App:
     hub, agent = editors.hub, editors.owner.agent
     server = settings.server
     access = Access(server, operator_token)
     card = Card(
-        settings.card, server.public_url, chosen.input_modes, needs_token=access.needs_token
+        settings.card,
+        settings.a2a,
+        server.public_url,
+        chosen.input_modes,
+        needs_token=access.needs_token,
     )
 
     def describe(exchange: Exchange) -> dict[str, object]:
@@ -122,8 +135,8 @@ def _build_app(settings: Settings, chosen: Chosen, editors: Backend, operator_to
             "listen": f"{host}:{port}",
             "publicUrl": url.rstrip("/"),
             "rpcUrl": url,
-            "protocolVersion": VERSIONS[-1],
-            "protocolVersions": VERSIONS,
+            "protocolVersion": card.versions[-1],
+            "protocolVersions": card.versions,
             "auth": "bearer" if access.needs_token else "none",
             "turnTimeoutMs": round(settings.turn_timeout * 1000),
             "taskTtlMs": round(settings.task_ttl * 1000),
@@ -134,10 +147,13 @@ def _build_app(settings: Settings, chosen: Chosen, editors: Backend, operator_to
     def remote_editor(caller: str, is_operator: bool) -> Backend:
         return replace(editors, owner=Owner(agent, caller), remote=True, approves=is_operator)
 
+    operations = Operations(hub, card, pusher if settings.a2a.push else None)
+    rest = RestServer(operations, agent, access, server)
     routes = {
-        **A2aServer(hub, agent, card, access, server).routes(),
+        **JsonRpcServer(operations, agent, card, access, server).routes(),
+        **(rest.routes() if "1.0" in card.versions else {}),
         **acp_routes(access, remote_editor),
         **BoardServer(hub, access, server).routes(),
         **Admin(hub, access, describe).routes(),
     }
-    return Router(access, routes)
+    return Router(access, routes, unquote(urlsplit(server.public_url or "").path))

@@ -22,8 +22,9 @@ from tercet.runtime.settings_schema import (
     matches,
     rewrite_text,
 )
-from tercet.transports.a2a.settings import CardSettings
+from tercet.transports.a2a.settings import A2aSettings, CardSettings
 from tercet.transports.acp.backend import AcpSettings
+from tercet.transports.allowlist import AllowList
 from tercet.transports.http.settings import Seconds, ServerSettings
 from tercet.transports.mcp.settings import McpSettings
 from tercet.transports.models.settings import (
@@ -63,6 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     tools: tuple[Literal["read", "write", "shell", "plan", "team", "all"], ...] = ("plan", "team")
     extra_tools: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
     workspace: Path | None = None
     """None is the current folder."""
 
@@ -81,6 +83,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limits: Limits = field(default_factory=Limits)
     approvals: ApprovalSettings = field(default_factory=ApprovalSettings)
     board: BoardLimits = field(default_factory=BoardLimits)
+    a2a: A2aSettings = field(default_factory=A2aSettings)
     acp: AcpSettings = field(default_factory=AcpSettings)
     providers: dict[str, ProviderSettings] = {}
     mcp: dict[str, McpSettings] = {}
@@ -91,6 +94,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             force_setattr(self, name, value)
         if self.agent is not None and self.mode != "agent":
             raise BadSetting(("mode",), "cannot be used together with `agent`; remove one of them")
+        for index, pattern in enumerate(self.allow):
+            try:
+                AllowList([pattern])
+            except ValueError as error:
+                raise BadSetting(("allow", index), str(error)) from None
         check_server(self.server)
         check_providers(self.providers)
 

@@ -73,7 +73,7 @@ class Admin:
         self._access.check_operator(exchange)
         try:
             decision = msgspec.json.decode(await exchange.body(4096), type=_Verdict).decision
-            approval = await self._hub.decide(exchange.path.rpartition("/")[2], decision)
+            approval = await self._hub.decide(exchange.stars[0], decision)
         except (ValueError, RecursionError):
             raise HttpError(400, 'Send {"decision": "allow"}, "always" or "reject".') from None
         except ApprovalNotFound as error:

@@ -69,6 +69,7 @@ class Child:
             parent,
             self._parent.board,
             self._parent.attended,
+            self._parent.hops,
         )
 
     async def _follow(self, opening: Submission | None) -> Task:

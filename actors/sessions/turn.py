@@ -59,6 +59,8 @@ class Turn(Voice):
         self.models = services.models
         self.parent = record.parent
         """Set if this turn is a subagent's."""
+        self.hops = record.hops
+        """How many agents have passed this request on, by its `hops` metadata."""
         self.resumed = brief.resumed
         """A crash or a shutdown cut this turn short before. See `note`."""
         self._services = services

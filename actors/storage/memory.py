@@ -13,8 +13,11 @@ from ..lifecycle import ACTIVE, TERMINAL, TaskState
 from .board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
 from .memory_boards import MemoryBoards
 from .records import (
+    AnyWrite,
+    Delivered,
     JournalEntry,
     LogEntry,
+    Notification,
     SessionKey,
     SessionOptions,
     SessionQuery,
@@ -25,7 +28,7 @@ from .records import (
     TaskListing,
     TaskQuery,
     TaskRecord,
-    Write,
+    WebhookKey,
 )
 
 
@@ -61,6 +64,7 @@ class MemoryStore:
         self._records: dict[str, TaskRecord] = {}
         self._journals: dict[str, list[JournalEntry]] = {}
         self._sessions: dict[SessionKey, _Session] = {}
+        self._owed: dict[WebhookKey, list[Notification]] = {}
         self._boards = MemoryBoards()
 
     def reopen(self) -> "MemoryStore":
@@ -69,6 +73,7 @@ class MemoryStore:
         successor.epoch = self.epoch + 1
         successor._records, successor._journals = self._records, self._journals
         successor._sessions, successor._boards = self._sessions, self._boards
+        successor._owed = self._owed
         return successor
 
     async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
@@ -82,11 +87,16 @@ class MemoryStore:
             session.epoch = self.epoch
         return self.epoch
 
-    async def commit(self, writes: Sequence[Write | TopicWrite]) -> Sequence[StoreError | None]:
+    async def commit(self, writes: Sequence[AnyWrite]) -> Sequence[StoreError | None]:
         await self.interfere("commit")
         return [self._apply(write) for write in writes]
 
-    def _apply(self, write: Write | TopicWrite) -> StoreError | None:
+    def _apply(self, write: AnyWrite) -> StoreError | None:
+        if isinstance(write, Delivered):
+            owed = self._owed.pop(write.key, [])
+            if rest := [each for each in owed if each.position > write.position]:
+                self._owed[write.key] = rest
+            return None
         if isinstance(write, TopicWrite):
             self._boards.apply(write)
             return None
@@ -101,13 +111,16 @@ class MemoryStore:
         if (record := write.record) is not None:
             self._records[record.id] = record
             self._journals.setdefault(record.id, []).extend(write.journal)
+            for webhook_id, status in write.notifications:
+                owed = self._owed.setdefault(WebhookKey(record.id, webhook_id), [])
+                owed.append(Notification(owed[-1].position + 1 if owed else 1, status))
         return None
 
     async def delete(self, stale: Stale) -> None:
         await self.interfere("delete")
         for task_id, at in stale.tasks.items():
             if task_id in self._records and self._records[task_id].status.at == at:
-                del self._records[task_id], self._journals[task_id]
+                self._delete_task(task_id)
         for key, at in stale.sessions.items():
             if key in self._sessions and self._sessions[key].updated_at == at:
                 del self._sessions[key]
@@ -118,7 +131,7 @@ class MemoryStore:
     async def delete_session(self, session: SessionKey) -> None:
         await self.interfere("delete_session")
         for id in [id for id, record in self._records.items() if record.session == session]:
-            del self._records[id], self._journals[id]
+            self._delete_task(id)
         self._sessions.pop(session, None)
 
     async def list_sessions(self, query: SessionQuery) -> Sequence[SessionSummary]:
@@ -143,6 +156,19 @@ class MemoryStore:
         await self.interfere("load_session")
         session = self._sessions.get(key) or _Session(self.epoch)
         return StoredSession(list(session.log), session.state, session.options)
+
+    async def load_notifications(self, key: WebhookKey, limit: int) -> Sequence[Notification]:
+        await self.interfere("load_notifications")
+        return self._owed.get(key, [])[:limit]
+
+    async def webhooks_owed(self) -> Sequence[WebhookKey]:
+        await self.interfere("webhooks_owed")
+        return list(self._owed)
+
+    def _delete_task(self, task_id: str) -> None:
+        del self._records[task_id], self._journals[task_id]
+        for key in [key for key in self._owed if key.task_id == task_id]:
+            del self._owed[key]
 
     async def load_topic(self, key: TopicKey) -> StoredTopic | None:
         await self.interfere("load_topic")

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 from ..content import Message, Metadata
 from ..events import ArtifactUpdate, StatusUpdate
 from ..lifecycle import TaskState
+from .board_records import TopicWrite
 
 SUBAGENTS = "/subagents"
 """Ends the agent name of a subagent's task and session, which puts them out of callers' reach."""
@@ -39,6 +40,38 @@ class Parent(Struct, frozen=True, gc=False):
     """Whatever the parent wanted the subagent to know besides its prompt."""
 
 
+class Webhook(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a caller wants to be told of a task's changes."""
+
+    id: str
+    url: str
+    version: str
+    """Of the protocol in which it was registered, and is to be written to."""
+    token: str | None = None
+    scheme: str | None = None
+    credentials: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Webhook({self.id!r})"  # The rest may be secret.
+
+
+class WebhookKey(Struct, frozen=True, gc=False):
+    task_id: str
+    webhook_id: str
+
+
+class Notification(Struct, frozen=True):
+    position: int
+    status: StatusUpdate
+
+
+class Delivered(Struct, frozen=True):
+    """Deletes a webhook's notifications up to this position."""
+
+    key: WebhookKey
+    position: int
+
+
 class TaskRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """The small part of a task, which each commit rewrites. The rest is in its journal."""
 
@@ -53,6 +86,9 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """The workspace of its blackboard, if that is not the default."""
     attended: SessionKey | None = None
     """The session in which an editor follows it. Such a task has no timeout, and is not resumed."""
+    hops: int = 0
+    """How many agents the request had passed through."""
+    webhooks: tuple[Webhook, ...] = ()
     tries: int = 0
     """How often the current turn has begun, not counting those that a shutdown suspended."""
     reply_before_turn: int = 0
@@ -127,6 +163,11 @@ class Write(Struct, frozen=True, gc=False):
     keep_session: bool = False
     """A caller has named this context, so from now on it outlives its tasks."""
     options: SessionOptions | None = None
+    notifications: Sequence[tuple[str, StatusUpdate]] = ()
+    """Each with the id of the webhook that is owed it."""
+
+
+AnyWrite = Write | TopicWrite | Delivered
 
 
 class TaskQuery(Struct, frozen=True, kw_only=True):

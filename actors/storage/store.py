@@ -5,8 +5,10 @@ from typing import Protocol
 
 from ..errors import StoreError
 from ..lifecycle import TaskState
-from .board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
+from .board_records import StoredBoards, StoredTopic, TopicKey
 from .records import (
+    AnyWrite,
+    Notification,
     SessionKey,
     SessionQuery,
     SessionSummary,
@@ -16,7 +18,7 @@ from .records import (
     TaskListing,
     TaskQuery,
     TaskRecord,
-    Write,
+    WebhookKey,
 )
 
 
@@ -38,7 +40,7 @@ class Store(Protocol):
     async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
         """Own each session and give its epoch, or `SessionBusy` if a live process owns it."""
 
-    async def commit(self, writes: Sequence[Write | TopicWrite]) -> Sequence[StoreError | None]:
+    async def commit(self, writes: Sequence[AnyWrite]) -> Sequence[StoreError | None]:
         """Make each write durable, or give its error: `SessionBusy` if its epoch is past."""
 
     async def delete(self, stale: Stale) -> None:
@@ -55,6 +57,11 @@ class Store(Protocol):
     async def load_task(self, task_id: str) -> StoredTask | None: ...
 
     async def load_session(self, key: SessionKey) -> StoredSession: ...
+
+    async def load_notifications(self, key: WebhookKey, limit: int) -> Sequence[Notification]:
+        """The oldest that are not delivered."""
+
+    async def webhooks_owed(self) -> Sequence[WebhookKey]: ...
 
     async def load_topic(self, key: TopicKey) -> StoredTopic | None: ...
 

@@ -13,8 +13,7 @@ from msgspec import Struct
 
 from ..errors import StoreError
 from ..kernel import Actor, ActorStopped, Ref, Reply, Request
-from .board_records import TopicWrite
-from .records import SessionKey, Stale, Write
+from .records import AnyWrite, SessionKey, Stale, Write
 from .store import Store
 
 log = logging.getLogger(__name__)
@@ -26,21 +25,21 @@ _AILING_SECONDS = 5.0
 
 
 class Saved(Struct, frozen=True, gc=False):
-    write: Write | TopicWrite
+    write: AnyWrite
     error: StoreError | None
 
 
 class Save(Struct, frozen=True, gc=False):
     """Commit this, then tell `sender`. A sender has one at a time, which bounds the mailbox."""
 
-    write: Write | TopicWrite
+    write: AnyWrite
     sender: Ref[Saved]
 
 
 class Commit(Request[None], frozen=True):
     """`Save`, for a job that can wait."""
 
-    write: Write
+    write: AnyWrite
 
 
 class Claim(Request[int], frozen=True):
@@ -71,7 +70,7 @@ class Probe(Request[None], frozen=True):
 WriterMail = Save | Commit | Claim | Release | Delete | Flush | Probe
 
 
-_Pending = tuple[Write | TopicWrite, Ref[Saved] | Reply[None]]
+_Pending = tuple[AnyWrite, Ref[Saved] | Reply[None]]
 
 
 @dataclass(slots=True)

@@ -15,15 +15,17 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from ..content import agent_message, new_id
-from ..errors import InvalidRequest, TaskNotCancelable, TaskNotFound, TaskNotWaiting
+from ..courier import Nudge
+from ..errors import TaskNotCancelable, TaskNotFound
 from ..events import ArtifactUpdate, StatusUpdate, Task
 from ..kernel import Actor, ActorError, Refused, Reply, Timer, WhenIdle
 from ..lifecycle import ACTIVE, PAUSED, TERMINAL, TaskState
 from ..sessions.messages import Enqueue, Open, Withdraw
 from ..sessions.traits import Traits, traits_of
 from ..storage.gate import NotStored
-from ..storage.records import Owner, SessionKey, TaskRecord
+from ..storage.records import Owner, SessionKey, TaskRecord, WebhookKey, Write
 from ..storage.writer import Claim, Flush, Save, Saved
+from . import intake
 from . import messages as mail
 from .contents import Contents
 from .ledger import Ledger
@@ -39,8 +41,6 @@ _LINGER_BYTES = 1024 * 1024
 
 MAX_TRIES = 3
 """A turn may itself be what kills the process."""
-
-MAX_STEERING = 100
 
 RESTARTED = "The server restarted while this task was running."
 
@@ -73,6 +73,8 @@ class TaskActor(Actor[mail.TaskMail]):
                     if error is not None:
                         raise NotStored(error)
                     self._ledger.outbox.written()
+                    if isinstance(write, Write) and write.notifications:
+                        self._nudge_couriers(write)
             case mail.Send() | mail.Start():
                 await self._accept(message)
             case mail.Finish(outcome, changes):
@@ -105,6 +107,8 @@ class TaskActor(Actor[mail.TaskMail]):
 
     async def _keep_house(self, message: mail.TaskMail) -> None:
         match message:
+            case mail.Webhooks():
+                await self._change_webhooks(message)
             case mail.Unfollow(follower) if self._followers:
                 self._followers.discard(follower)
             case mail.Progress(status) if self._reins is not None:
@@ -169,9 +173,14 @@ class TaskActor(Actor[mail.TaskMail]):
             parent=submission.parent,
             board=submission.board,
             attended=submission.attended,
+            hops=submission.hops,
         )
         self._open(record, Contents(), epoch)
-        self._ledger.outbox.private = True
+
+    async def _exists(self, owner: Owner) -> bool:
+        with suppress(TaskNotFound):
+            await self._admit(owner)
+        return self._loaded
 
     async def _load(self, reason: str = RESTARTED, owner: Owner | None = None) -> None:
         services = self._services
@@ -211,13 +220,22 @@ class TaskActor(Actor[mail.TaskMail]):
 
     async def _accept(self, request: mail.Send | mail.Start) -> None:
         submission = request.submission
-        if submission.first:
+        keyed = submission.message.idempotency_key is not None
+        if submission.first and not (keyed and await self._exists(submission.owner)):
             await self._create(submission)
+            self._ledger.outbox.private = not keyed  # A repeat must find it, even after a crash.
         else:
             await self._admit(submission.owner)
-            if (refusal := self._objection(submission)) is not None:
+            if intake.is_repeat(submission, self._ledger):
+                return self._attach(request)
+            steerable = self._traits.steerable
+            if refusal := intake.objection(
+                submission, self._ledger, self._reins, steerable=steerable
+            ):
                 return self._refuse(self.defer(request), refusal)
         ledger = self._ledger
+        if submission.webhook is not None:
+            ledger.change_webhooks(submission.webhook)
         answers = ledger.state in PAUSED
         ledger.keep_session |= submission.context_id is not None
         if answers and (question := ledger.record.status.message) is not None:
@@ -225,15 +243,7 @@ class TaskActor(Actor[mail.TaskMail]):
         ledger.add_message(submission.message)
         if answers:
             ledger.move(TaskState.SUBMITTED)
-
-        if isinstance(request, mail.Start):
-            self._go_public()
-            self._add_follower(request.follower)
-            self._answer(request, ledger.feed.snapshot_page(ledger.snapshot()))
-        else:
-            self._senders.append(self.defer(request))
-            if submission.first:
-                self._save_timer = self.after(_PRIVATE_SECONDS, mail.SaveNow())
+        self._attach(request)
 
         if submission.first and submission.context_id is None:
             reins = self._reins = mail.Reins()
@@ -244,22 +254,35 @@ class TaskActor(Actor[mail.TaskMail]):
         elif self._reins is not None:
             self._reins.steering.append(submission.message)
 
-    def _objection(self, submission: mail.Submission) -> Refused | None:
-        """To a message that would answer or steer this task."""
-        ledger, reins = self._ledger, self._reins
-        if submission.context_id not in (None, context_id := ledger.record.session.context_id):
-            return InvalidRequest(f"The contextId is not that of task {self._id}: {context_id!r}.")
-        if ledger.state in PAUSED:
-            return None
-        ending = reins is not None and reins.outcome is not None
-        if ledger.state in TERMINAL or ending or not self._traits.steerable:
-            return TaskNotWaiting(
-                f"Task {self._id} is {'ending its turn' if ending else ledger.state} and takes no "
-                "message. Send one with its contextId and no taskId."
+    def _attach(self, request: mail.Send | mail.Start) -> None:
+        """Have the sender of a message told what becomes of it."""
+        ledger = self._ledger
+        if isinstance(request, mail.Start):
+            self._go_public()
+            self._add_follower(request.follower)
+            self._answer(request, ledger.feed.snapshot_page(ledger.snapshot()))
+        elif ledger.state not in ACTIVE:
+            self._answer(request, ledger.snapshot())
+        else:
+            self._senders.append(self.defer(request))
+            if ledger.outbox.private:
+                self._save_timer = self.after(_PRIVATE_SECONDS, mail.SaveNow())
+
+    async def _change_webhooks(self, request: mail.Webhooks) -> None:
+        await self._admit(request.owner)
+        ledger = self._ledger
+        if request.add is not None or request.remove is not None:
+            # A task that was loaded after its end has not needed its session until now.
+            ledger.epoch = ledger.epoch or await self._services.writer.ask(
+                Claim(ledger.record.session)
             )
-        if len(reins.steering if reins else ledger.contents.unanswered()) >= MAX_STEERING:
-            return TaskNotWaiting(f"Task {self._id} already has {MAX_STEERING} unread messages.")
-        return None
+            ledger.change_webhooks(request.add, request.remove)
+        self._answer(request, ledger.record.webhooks)
+
+    def _nudge_couriers(self, write: Write) -> None:
+        for webhook_id in {id for id, _ in write.notifications}:
+            with suppress(ActorError):  # It has been nudged already, or will be at the next start.
+                self._services.couriers[WebhookKey(self._id, webhook_id)].tell_nowait(Nudge())
 
     def _cancel(self, reply: Reply[Task]) -> None:
         self._cancellers.append(reply)

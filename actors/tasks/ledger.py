@@ -5,13 +5,16 @@ from msgspec.structs import replace
 from ..activity import Activity, UsageReport
 from ..clock import Clock
 from ..content import Artifact, Message, TextPart, size_of
+from ..errors import InvalidRequest
 from ..events import REPLY, ArtifactUpdate, StatusUpdate, Task
 from ..lifecycle import TRANSITIONS, TaskState
-from ..storage.records import LogEntry, TaskRecord, Write
+from ..storage.records import LogEntry, TaskRecord, Webhook, Write
 from .contents import Contents
 from .feed import Feed
 from .messages import Brief, Changes
 from .outbox import Outbox
+
+MAX_WEBHOOKS = 10
 
 
 class Ledger:
@@ -24,9 +27,10 @@ class Ledger:
         self.feed = Feed(feed_name, record.session.context_id)
         self.outbox = Outbox(self.feed)
         self.keep_session = False
-        self._epoch = epoch
+        self.epoch = epoch
         self._clock = clock
         self._reply_open = False
+        self._notifications: list[tuple[str, StatusUpdate]] = []
         self._session_log: list[LogEntry] = []
         self._session_state: bytes | None = None
 
@@ -57,11 +61,20 @@ class Ledger:
             self.record = replace(self.record, reply_kept=changes.reply_kept)
         self.outbox.note_change()
 
+    def change_webhooks(self, add: Webhook | None, remove: str | None = None) -> None:
+        kept = [each for each in self.record.webhooks if each.id != (add.id if add else remove)]
+        if add is not None and len(kept) >= MAX_WEBHOOKS:
+            raise InvalidRequest(f"A task may have {MAX_WEBHOOKS} push notification configs.")
+        self.record = replace(self.record, webhooks=(*kept, add) if add else tuple(kept))
+        self.outbox.note_change()
+
     def move(self, state: TaskState, message: Message | None = None) -> None:
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a task cannot go from {self.state} to {state}")
         status = StatusUpdate(state, self._clock.now(), message, self.record.status.usage)
         self.record, self.state = replace(self.record, status=status), state
+        for webhook in self.record.webhooks:
+            self._notifications.append((webhook.id, status))
         self.outbox.note_change()
         self.outbox.announce(status, size_of(message.parts) if message else 0)
 
@@ -101,7 +114,7 @@ class Ledger:
             artifact_count=len(contents.artifact_ids),
         )
         write = Write(
-            self._epoch,
+            self.epoch,
             record.session,
             record.status.at,
             record,
@@ -109,7 +122,9 @@ class Ledger:
             self._session_log,
             self._session_state,
             self.keep_session,
+            None,
+            self._notifications,
         )
-        self._session_log, self._session_state = [], None
+        self._session_log, self._session_state, self._notifications = [], None, []
         self.outbox.writing(write)
         return write

@@ -10,7 +10,7 @@ from ..content import Message
 from ..events import ArtifactUpdate, Task
 from ..kernel import Refused, Request
 from ..lifecycle import TaskState
-from ..storage.records import LogEntry, Owner, Parent, SessionKey, TaskRecord
+from ..storage.records import LogEntry, Owner, Parent, SessionKey, TaskRecord, Webhook
 from ..storage.writer import Saved
 from .feed import Cursor, Page
 
@@ -28,6 +28,8 @@ class Submission(Struct, frozen=True, gc=False):
     parent: Parent | None = None
     board: str | None = None
     attended: SessionKey | None = None
+    hops: int = 0
+    webhook: Webhook | None = None
 
 
 class Send(Request[Task], frozen=True, gc=False):
@@ -61,6 +63,14 @@ class Follow(Request[Page], frozen=True, gc=False):
     cursor: Cursor | None
     through_pause: bool
     wait: bool = True
+
+
+class Webhooks(Request[tuple[Webhook, ...]], frozen=True):
+    """Add or replace one, remove one, or neither. Answered with all that the task then has."""
+
+    owner: Owner
+    add: Webhook | None = None
+    remove: str | None = None
 
 
 class Unfollow(Struct, frozen=True, gc=False):
@@ -169,6 +179,6 @@ class SaveNow(Struct, frozen=True):
     pass
 
 
-CallerMail = Send | Start | Get | Cancel | Follow
+CallerMail = Send | Start | Get | Cancel | Follow | Webhooks
 TurnMail = ArtifactUpdate | Progress | Emit | Checkpoint | Finish
 TaskMail = CallerMail | TurnMail | Unfollow | Begin | TurnDown | Recover | Halt | SaveNow | Saved

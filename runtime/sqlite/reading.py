@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable
 
 from msgspec.json import Decoder
 
+from tercet.actors.events import StatusUpdate
 from tercet.actors.lifecycle import ACTIVE, TERMINAL, TaskState
 from tercet.actors.storage.records import (
     JournalEntry,
     LogEntry,
+    Notification,
     Owner,
     SessionKey,
     SessionOptions,
@@ -20,6 +22,7 @@ from tercet.actors.storage.records import (
     TaskListing,
     TaskQuery,
     TaskRecord,
+    WebhookKey,
 )
 
 from .writing import IS_SESSION, columns_of
@@ -27,6 +30,7 @@ from .writing import IS_SESSION, columns_of
 _record = Decoder(TaskRecord).decode
 _journal = Decoder(list[JournalEntry]).decode
 _options = Decoder(SessionOptions).decode
+_status = Decoder(StatusUpdate).decode
 _log = Decoder(list[LogEntry]).decode
 
 
@@ -52,6 +56,20 @@ def load_session(db: sqlite3.Connection, key: SessionKey) -> StoredSession:
     query = f"SELECT entries FROM session_log WHERE {IS_SESSION} ORDER BY position"
     log = [entry for (entries,) in db.execute(query, columns_of(key)) for entry in _log(entries)]
     return StoredSession(log, row[0], _options(row[1] or b"{}"))
+
+
+def load_notifications(db: sqlite3.Connection, key: WebhookKey, limit: int) -> list[Notification]:
+    rows = db.execute(
+        "SELECT position, status FROM notifications WHERE task_id = ? AND webhook_id = ?"
+        " ORDER BY position LIMIT ?",
+        (key.task_id, key.webhook_id, limit),
+    )
+    return [Notification(position, _status(status)) for position, status in rows]
+
+
+def webhooks_owed(db: sqlite3.Connection) -> list[WebhookKey]:
+    rows = db.execute("SELECT DISTINCT task_id, webhook_id FROM notifications")
+    return [WebhookKey(*row) for row in rows]
 
 
 def list_tasks(db: sqlite3.Connection, query: TaskQuery) -> TaskListing:

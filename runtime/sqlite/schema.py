@@ -53,6 +53,10 @@ _SCHEMA = (
     """CREATE TABLE task_journal (
         position INTEGER PRIMARY KEY, task_id TEXT NOT NULL, entries BLOB NOT NULL)""",
     "CREATE INDEX journal_by_task ON task_journal (task_id)",
+    """CREATE TABLE notifications (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,
+        task_id TEXT NOT NULL, webhook_id TEXT NOT NULL, status BLOB NOT NULL)""",
+    "CREATE INDEX notifications_by_webhook ON notifications (task_id, webhook_id)",
     # Kept by triggers, so that a total costs the same with a million tasks as with ten.
     """CREATE TABLE task_counts (
         agent TEXT, caller TEXT, state TEXT, tasks INTEGER NOT NULL,
@@ -71,6 +75,7 @@ _SCHEMA = (
         UPDATE task_counts SET tasks = tasks - 1
             WHERE (agent, caller, state) = (old.agent, old.caller, old.state);
         DELETE FROM task_journal WHERE task_id = old.id;
+        DELETE FROM notifications WHERE task_id = old.id;
         END""",
     """CREATE TABLE topics (
         id INTEGER PRIMARY KEY,

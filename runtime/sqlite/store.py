@@ -11,8 +11,10 @@ import trio
 
 from tercet.actors.errors import StoreError
 from tercet.actors.lifecycle import TaskState
-from tercet.actors.storage.board_records import StoredBoards, StoredTopic, TopicKey, TopicWrite
+from tercet.actors.storage.board_records import StoredBoards, StoredTopic, TopicKey
 from tercet.actors.storage.records import (
+    AnyWrite,
+    Notification,
     SessionKey,
     SessionQuery,
     SessionSummary,
@@ -22,7 +24,7 @@ from tercet.actors.storage.records import (
     TaskListing,
     TaskQuery,
     TaskRecord,
-    Write,
+    WebhookKey,
 )
 
 from . import boards, reading, schema, writing
@@ -60,7 +62,7 @@ class SqliteStore:
     async def claim(self, sessions: Sequence[SessionKey]) -> Sequence[int | StoreError]:
         return await self._write(writing.claim, self._processes, sessions)
 
-    async def commit(self, writes: Sequence[Write | TopicWrite]) -> Sequence[StoreError | None]:
+    async def commit(self, writes: Sequence[AnyWrite]) -> Sequence[StoreError | None]:
         return await self._write(writing.commit, writes)
 
     async def delete(self, stale: Stale) -> None:
@@ -81,6 +83,13 @@ class SqliteStore:
 
     async def load_session(self, key: SessionKey) -> StoredSession:
         return await self._read(reading.load_session, key)
+
+    async def load_notifications(self, key: WebhookKey, limit: int) -> Sequence[Notification]:
+        return await self._read(reading.load_notifications, key, limit)
+
+    async def webhooks_owed(self) -> Sequence[WebhookKey]:
+        # Only a server takes webhooks, so an editor's process leaves them to it.
+        return [] if self._shared else await self._read(reading.webhooks_owed)
 
     async def load_topic(self, key: TopicKey) -> StoredTopic | None:
         return await self._read(boards.load_topic, key)

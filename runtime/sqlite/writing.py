@@ -7,7 +7,12 @@ import msgspec
 
 from tercet.actors.errors import SessionBusy, StoreError
 from tercet.actors.storage.board_records import TopicWrite
-from tercet.actors.storage.records import SessionKey, Stale, Write
+from tercet.actors.storage.records import (
+    AnyWrite,
+    Delivered,
+    SessionKey,
+    Stale,
+)
 
 from .boards import write_topics
 from .processes import Processes
@@ -22,7 +27,7 @@ def columns_of(key: SessionKey) -> tuple[str, str, str]:
     return key.owner.agent, key.owner.caller, key.context_id
 
 
-def commit(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite]) -> list[StoreError | None]:
+def commit(db: sqlite3.Connection, writes: Sequence[AnyWrite]) -> list[StoreError | None]:
     try:
         _commit_together(db, writes)
         return [None] * len(writes)
@@ -34,13 +39,18 @@ def commit(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite]) -> list
         return [StoreError(f"It cannot be stored: {error}.")]
 
 
-def _commit_together(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite]) -> None:
+def _commit_together(db: sqlite3.Connection, writes: Sequence[AnyWrite]) -> None:
     sessions: list[object] = []
     tasks: list[object] = []
     journal: list[object] = []
     log: list[object] = []
     topics: list[TopicWrite] = []
+    owed: list[object] = []
+    delivered: list[tuple[str, str, int]] = []
     for write in writes:
+        if isinstance(write, Delivered):
+            delivered.append((write.key.task_id, write.key.webhook_id, write.position))
+            continue
         if isinstance(write, TopicWrite):
             topics.append(write)
             continue
@@ -60,6 +70,8 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite
             tasks += (record.id, *key, str(record.status.state), record.status.at, _encode(record))
             if write.journal:
                 journal += (record.id, _encode(write.journal))
+            for webhook_id, status in write.notifications:
+                owed += (record.id, webhook_id, _encode(status))
         if write.log:
             log += (*key, _encode(write.log))
     with db:
@@ -82,6 +94,10 @@ def _commit_together(db: sqlite3.Connection, writes: Sequence[Write | TopicWrite
         )
         insert(db, "task_journal (task_id, entries)", journal)
         insert(db, "session_log (agent, caller, context_id, entries)", log)
+        insert(db, "notifications (task_id, webhook_id, status)", owed)
+        if delivered:
+            settled = "task_id = ? AND webhook_id = ? AND position <= ?"
+            db.executemany(f"DELETE FROM notifications WHERE {settled}", delivered)
         write_topics(db, topics)
 
 

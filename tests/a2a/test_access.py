@@ -18,7 +18,10 @@ async def test_the_card_comes_from_the_settings_and_is_cached(site):
         assert (await client.http.get("/.well-known/agent.json")).json() == card
         again = await client.http.get(CARD, headers={"if-none-match": response.headers["etag"]})
     assert (card["name"], card["version"], card["skills"][0]["id"]) == ("Demo", "2", "s")
-    assert {card["url"], *(i["url"] for i in card["supportedInterfaces"])} == {f"{client.url}/"}
+    assert {card["url"], *(i["url"] for i in card["supportedInterfaces"])} == {
+        f"{client.url}/",
+        client.url,
+    }
     assert "max-age" in response.headers["cache-control"] and again.status_code == 304
 
 

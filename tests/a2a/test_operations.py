@@ -149,12 +149,13 @@ async def test_a_bad_list_parameter_is_named(v1, params):
     assert error.code == -32602 and next(iter(params)) in str(error)
 
 
-async def test_push_notifications_are_refused_and_not_ignored(client):
-    key = "taskPushNotificationConfig" if client.version == "1.0" else "pushNotificationConfig"
-    send = client.call("send", message=client.message("x"), configuration={key: {"url": "x:y"}})
-    assert (await failure(send)).code == -32003
-    for method in "CreateTaskPushNotificationConfig", "tasks/pushNotificationConfig/list":
-        assert (await failure(client.call(method))).code == -32003
+async def test_without_push_its_requests_are_refused_and_not_ignored(site, version):
+    key = "taskPushNotificationConfig" if version == "1.0" else "pushNotificationConfig"
+    async with site(version=version, a2a={"push": False}) as client:
+        send = client.call("send", message=client.message("x"), configuration={key: {"url": "x:y"}})
+        assert (await failure(send)).code == -32003
+        for method in "CreateTaskPushNotificationConfig", "tasks/pushNotificationConfig/list":
+            assert (await failure(client.call(method))).code == -32003
 
 
 @pytest.mark.parametrize(

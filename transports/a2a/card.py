@@ -8,33 +8,22 @@ from typing import Any
 import msgspec
 
 from ..http.exchange import Exchange
-from .settings import CardSettings
-
-_BEARER: dict[str, Any] = {
-    # Each generation reads its own spelling. Without `type`, 0.3 clients take it for mutual TLS.
-    "securitySchemes": {
-        "bearer": {
-            "type": "http",
-            "scheme": "bearer",
-            "httpAuthSecurityScheme": {"scheme": "bearer"},
-        }
-    },
-    "security": [{"bearer": []}],
-    "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
-    "supportsAuthenticatedExtendedCard": True,
-}
+from .settings import A2aSettings, CardSettings
 
 
 class Card:
     def __init__(
         self,
         settings: CardSettings,
+        protocol: A2aSettings,
         public_url: str | None,
         input_modes: Sequence[str],
         *,
         needs_token: bool,
     ) -> None:
         self._settings = settings
+        self.versions = sorted(set(protocol.versions))
+        self._push = protocol.push
         self._public_url = public_url
         self._input_modes = input_modes
         self.has_extended = needs_token
@@ -50,27 +39,35 @@ class Card:
 
     def document(self, url: str, *, extended: bool = False) -> dict[str, Any]:
         settings = self._settings
-        return {
+        old = [version for version in self.versions if version != "1.0"]
+        card: dict[str, Any] = {
             "name": settings.name,
             "description": settings.description,
             "version": settings.version,
-            "url": url,
-            "preferredTransport": "JSONRPC",
-            "protocolVersion": "0.3.0",
-            "supportedInterfaces": [
-                {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}
-                for version in ("1.0", "0.3")
-            ],
-            "capabilities": {
-                "streaming": True,
-                "pushNotifications": False,
-                "extendedAgentCard": self.has_extended,
-            },
+            "capabilities": {"streaming": True, "pushNotifications": self._push},
             "defaultInputModes": self._input_modes,
             "defaultOutputModes": ["text/plain"],
             "skills": settings.skills + (settings.extended_skills if extended else ()),
-            **(_BEARER if self.has_extended else {}),
         }
+        # Each generation reads its own spelling. Without `type`, 0.3 takes this for mutual TLS.
+        bearer: dict[str, Any] = {}
+        if old:
+            card |= {"url": url, "preferredTransport": "JSONRPC", "protocolVersion": f"{old[-1]}.0"}
+            if self.has_extended:
+                bearer |= {"type": "http", "scheme": "bearer"}
+                card |= {"security": [{"bearer": []}], "supportsAuthenticatedExtendedCard": True}
+        if "1.0" in self.versions:
+            interfaces = [(url, "JSONRPC", "1.0"), (url.rstrip("/"), "HTTP+JSON", "1.0")]
+            card["supportedInterfaces"] = [
+                {"url": at, "protocolBinding": binding, "protocolVersion": version}
+                for at, binding, version in interfaces
+                + [(url, "JSONRPC", each) for each in old[-1:]]
+            ]
+            card["capabilities"]["extendedAgentCard"] = self.has_extended
+            if self.has_extended:
+                bearer["httpAuthSecurityScheme"] = {"scheme": "bearer"}
+                card["securityRequirements"] = [{"schemes": {"bearer": {"list": []}}}]
+        return card | ({"securitySchemes": {"bearer": bearer}} if bearer else {})
 
     def _encode(self, url: str) -> tuple[bytes, bytes]:
         body = msgspec.json.encode(self.document(url))

@@ -43,7 +43,7 @@ class SendRequest(Struct, gc=False):
     task_id: str | None
     blocking: bool
     history_length: int | None
-    wants_push: bool
+    push_config: dict[str, Any] | None
 
 
 class TaskParams(Wire):
@@ -130,6 +130,7 @@ class ArtifactUpdate(Wire):
 class Dialect(ABC, Generic[P]):
     """Translates between one generation's wire shapes and the runtime's own."""
 
+    version: ClassVar[str]
     message_type: ClassVar[type[Message]]
     task_type: ClassVar[type[Task]]
     roles: ClassVar[Mapping[str, str]]

@@ -1,5 +1,6 @@
 """A2A's operations, whichever generation and binding a request came by."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from tercet.actors.events import Task
 from tercet.actors.hub import Hub
-from tercet.actors.storage.records import Owner, TaskQuery
+from tercet.actors.storage.records import Owner, TaskQuery, Webhook
 from tercet.actors.tasks.contents import snapshot_of
 from tercet.actors.tasks.messages import Submission
 from tercet.actors.tasks.subscription import Subscription
@@ -15,9 +16,11 @@ from tercet.actors.tasks.subscription import Subscription
 from ..http.exchange import Exchange
 from ..jsonrpc import INVALID_PARAMS, RpcError, as_params
 from ..paging import page_token, read_page_token
+from . import webhooks
 from .card import Card
 from .dialect import Dialect, ListParams, SendRequest, TaskParams
 from .errors import Code
+from .push import Pusher
 from .v1 import V1
 
 
@@ -37,13 +40,14 @@ class Stream(Struct):
 
 
 class Operations:
-    def __init__(self, hub: Hub, card: Card) -> None:
+    def __init__(self, hub: Hub, card: Card, pusher: Pusher | None) -> None:
+        self._pusher = pusher
         self._hub = hub
         self._card = card
 
     async def send(self, call: Invocation) -> object:
         request = call.dialect.read_send(call.params)
-        submission = self._prepare(call.owner, request)
+        submission = self._prepare(call, request)
         task = await (self._hub.send if request.blocking else self._hub.start)(submission)
         if task.direct is not None:
             return call.dialect.write_direct(task.direct, task.context_id)
@@ -52,12 +56,17 @@ class Operations:
 
     async def stream(self, call: Invocation) -> Stream:
         request = call.dialect.read_send(call.params)
-        return Stream(self._hub.stream(self._prepare(call.owner, request)), request.history_length)
+        return Stream(self._hub.stream(self._prepare(call, request)), request.history_length)
 
-    def _prepare(self, owner: Owner, request: SendRequest) -> Submission:
-        if request.wants_push:
-            raise _no_push()
-        return self._hub.prepare(owner, request.message, request.context_id, request.task_id)
+    def _prepare(self, call: Invocation, request: SendRequest) -> Submission:
+        message, webhook = request.message, None
+        if request.push_config:
+            webhook = self._checked(webhooks.read_config(request.push_config, call.dialect.version))
+        if key := call.exchange.header(b"idempotency-key"):
+            message = replace(message, idempotency_key=key)
+        return self._hub.prepare(
+            call.owner, message, request.context_id, request.task_id, webhook=webhook
+        )
 
     async def subscribe(self, call: Invocation) -> Stream:
         params = as_params(call.params, TaskParams)
@@ -122,15 +131,49 @@ class Operations:
         url = self._card.url_for(call.exchange)
         return self._card.document(url, extended=self._card.has_extended)
 
-    async def push_config(self, call: Invocation) -> object:
-        raise _no_push()
+    async def set_webhook(self, call: Invocation) -> object:
+        self._need_push()
+        task_id, webhook = webhooks.read_create(call.params, call.dialect.version)
+        await self._hub.webhooks(call.owner, task_id, add=self._checked(webhook))
+        return webhooks.write_config(task_id, webhook, call.dialect.version)
+
+    async def get_webhook(self, call: Invocation) -> object:
+        task_id, id = self._reference(call)
+        for webhook in await self._hub.webhooks(call.owner, task_id):
+            if id in (None, webhook.id):
+                return webhooks.write_config(task_id, webhook, call.dialect.version)
+        raise RpcError(Code.TASK_NOT_FOUND, "The task has no such push notification config.")
+
+    async def list_webhooks(self, call: Invocation) -> object:
+        task_id, _ = self._reference(call)
+        found = await self._hub.webhooks(call.owner, task_id)
+        configs = [webhooks.write_config(task_id, each, call.dialect.version) for each in found]
+        return {"configs": configs, "nextPageToken": ""} if call.dialect is V1 else configs
+
+    async def delete_webhook(self, call: Invocation) -> object:
+        task_id, id = self._reference(call)
+        if id is None:
+            raise RpcError(INVALID_PARAMS, "Invalid params: the config's id is missing.")
+        await self._hub.webhooks(call.owner, task_id, remove=id)
+        return {} if call.dialect is V1 else None
+
+    def _reference(self, call: Invocation) -> tuple[str, str | None]:
+        self._need_push()
+        return webhooks.read_reference(call.params, call.dialect.version)
+
+    def _checked(self, webhook: Webhook) -> Webhook:
+        self._need_push().check(webhook.url)
+        return webhook
+
+    def _need_push(self) -> Pusher:
+        if self._pusher is None:
+            message = "This server sends no push notifications."
+            raise RpcError(Code.PUSH_NOTIFICATION_NOT_SUPPORTED, message)
+        return self._pusher
+
+
+Operation = Callable[[Operations, Invocation], Awaitable[object]]
 
 
 def with_history(task: Task, length: int | None) -> Task:
     return task if length is None else replace(task, history=task.history[-length:][:length])
-
-
-def _no_push() -> RpcError:
-    return RpcError(
-        Code.PUSH_NOTIFICATION_NOT_SUPPORTED, "This server sends no push notifications."
-    )

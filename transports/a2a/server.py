@@ -1,17 +1,13 @@
 """The JSON-RPC binding: every generation of A2A on one endpoint."""
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from tercet.actors.errors import Unavailable
-from tercet.actors.events import ArtifactUpdate, StatusUpdate, Task
-from tercet.actors.hub import Hub
 from tercet.actors.kernel import ActorError, Refused
-from tercet.actors.lifecycle import TERMINAL
 from tercet.actors.storage.records import Owner
-from tercet.actors.tasks.feed import Page
 
 from .. import jsonrpc
 from ..http.access import Access
@@ -19,17 +15,13 @@ from ..http.exchange import EVENT_STREAM, Exchange, HttpError
 from ..http.router import RETRY_SOON, Routes
 from ..http.settings import ServerSettings
 from ..jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, Failure, Id, Result, RpcError
-from .activities import as_status
+from . import binding
 from .card import Card
 from .dialect import Dialect
-from .errors import Code, as_rpc_error
-from .operations import Invocation, Operations, Stream, with_history
+from .errors import as_rpc_error
+from .operations import Invocation, Operation, Operations, Stream
 from .v03 import V03
 from .v1 import V1
-
-Operation = Callable[[Operations, Invocation], Awaitable[object]]
-
-VERSIONS = ("0.2", "0.3", "1.0")
 
 # The generations share no method name, so the name says which shapes a client speaks.
 _METHODS: dict[str, tuple[Operation, Dialect[Any]]] = {
@@ -40,10 +32,10 @@ _METHODS: dict[str, tuple[Operation, Dialect[Any]]] = {
     "CancelTask": (Operations.cancel, V1),
     "SubscribeToTask": (Operations.subscribe, V1),
     "GetExtendedAgentCard": (Operations.extended_card, V1),
-    "CreateTaskPushNotificationConfig": (Operations.push_config, V1),
-    "GetTaskPushNotificationConfig": (Operations.push_config, V1),
-    "ListTaskPushNotificationConfigs": (Operations.push_config, V1),
-    "DeleteTaskPushNotificationConfig": (Operations.push_config, V1),
+    "CreateTaskPushNotificationConfig": (Operations.set_webhook, V1),
+    "GetTaskPushNotificationConfig": (Operations.get_webhook, V1),
+    "ListTaskPushNotificationConfigs": (Operations.list_webhooks, V1),
+    "DeleteTaskPushNotificationConfig": (Operations.delete_webhook, V1),
     "message/send": (Operations.send, V03),
     "message/stream": (Operations.stream, V03),
     "tasks/get": (Operations.get, V03),
@@ -52,23 +44,27 @@ _METHODS: dict[str, tuple[Operation, Dialect[Any]]] = {
     "tasks/resubscribe": (Operations.subscribe, V03),
     "agent/getAuthenticatedExtendedCard": (Operations.extended_card, V03),
     "agent/authenticatedExtendedCard": (Operations.fullest_card, V03),
-    "tasks/pushNotificationConfig/set": (Operations.push_config, V03),
-    "tasks/pushNotificationConfig/get": (Operations.push_config, V03),
-    "tasks/pushNotificationConfig/list": (Operations.push_config, V03),
-    "tasks/pushNotificationConfig/delete": (Operations.push_config, V03),
+    "tasks/pushNotificationConfig/set": (Operations.set_webhook, V03),
+    "tasks/pushNotificationConfig/get": (Operations.get_webhook, V03),
+    "tasks/pushNotificationConfig/list": (Operations.list_webhooks, V03),
+    "tasks/pushNotificationConfig/delete": (Operations.delete_webhook, V03),
 }
 
-_UPDATES = (ArtifactUpdate, StatusUpdate)
 _STREAMING = (Operations.stream, Operations.subscribe)
 
-_encode_into = msgspec.json.Encoder().encode_into
 
-
-class A2aServer:
+class JsonRpcServer:
     def __init__(
-        self, hub: Hub, agent: str, card: Card, access: Access, settings: ServerSettings
+        self,
+        operations: Operations,
+        agent: str,
+        card: Card,
+        access: Access,
+        settings: ServerSettings,
     ) -> None:
-        self._operations = Operations(hub, card)
+        self._operations = operations
+        self._versions = card.versions
+        self._dialects = [V1 if version == "1.0" else V03 for version in card.versions]
         self._agent = agent
         self._card = card
         self._access = access
@@ -95,18 +91,23 @@ class A2aServer:
         expects_events = False
         try:
             owner = Owner(self._agent, self._access.caller(exchange))
-            envelope = jsonrpc.parse(await self._body(exchange))
+            binding.check_media_type(exchange)
+            envelope = jsonrpc.parse(await exchange.body(self._settings.max_body_bytes))
             id = jsonrpc.id_of(envelope)
-            _check_version(exchange)
+            binding.check_version(exchange, self._versions)
             call = jsonrpc.as_call(envelope)
             if call.method not in _METHODS:
                 raise RpcError(METHOD_NOT_FOUND, f"There is no method {call.method[:100]!r}.")
             operation, dialect = _METHODS[call.method]
+            if dialect not in self._dialects:
+                raise binding.unserved(dialect.version, self._versions)
             expects_events = dialect is V03 and operation in _STREAMING
             invocation = Invocation(owner, dialect, dialect.normalize(call.params), exchange)
             result = await operation(self._operations, invocation)
             if isinstance(result, Stream):
-                await self._stream(exchange, id, dialect, result)
+                wrap, fail = partial(Result, id), partial(_failure_frame, id)
+                keepalive = self._settings.keepalive_interval
+                await binding.send_stream(exchange, result, dialect, wrap, fail, keepalive)
             else:
                 await exchange.respond_json(Result(id, result))
         except HttpError as error:
@@ -121,66 +122,6 @@ class A2aServer:
             else:
                 await exchange.respond_json(Failure.of(id, as_rpc_error(error)))
 
-    async def _body(self, exchange: Exchange) -> bytes:
-        declared = exchange.headers.get(b"content-type", b"application/json")
-        if declared != b"application/json":
-            media_type = declared.partition(b";")[0].strip().lower()
-            if media_type != b"application/json" and not media_type.endswith(b"+json"):
-                message = "Send the request with `Content-Type: application/json`."
-                raise RpcError(Code.CONTENT_TYPE_NOT_SUPPORTED, message)
-        return await exchange.body(self._settings.max_body_bytes)
-
-    async def _stream(
-        self, exchange: Exchange, id: Id, dialect: Dialect[Any], stream: Stream
-    ) -> None:
-        async with stream.subscription as subscription:
-            found = subscription.snapshot
-            if stream.refuse_if_ended and found is not None and found.state in TERMINAL:
-                message = (
-                    f"Task {found.id} is {found.state}, so there is nothing to follow. Get it."
-                )
-                raise RpcError(Code.UNSUPPORTED_OPERATION, message)
-
-            async def next_frames() -> tuple[bytes, bool]:
-                try:
-                    page = await subscription.next_page()
-                except (Refused, ActorError) as error:
-                    return _failure_frame(id, error), False
-                return _frames(page, id, dialect, stream), not page.final
-
-            await exchange.stream_events(next_frames, self._settings.keepalive_interval)
-
 
 def _failure_frame(id: Id, error: RpcError | Refused | ActorError) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(Failure.of(id, as_rpc_error(error)))
-
-
-def _frames(page: Page, id: Id, dialect: Dialect[Any], stream: Stream) -> bytes:
-    frames = bytearray()
-    task_id, context_id = stream.subscription.task_id, page.context_id
-    feed, last = page.cursor.feed.encode(), page.cursor.number
-    for number, event in enumerate(page.events, last - len(page.events) + 1):
-        if isinstance(event, Task):
-            event = with_history(event, stream.history_length)
-        elif not isinstance(event, _UPDATES):
-            if (status := as_status(event, f"{task_id}-{page.cursor.feed}-{number}")) is None:
-                continue
-            event = status
-        # A snapshot's events stand or fall together, so only the last gives a place to resume.
-        if page.exact or number == last:
-            frames += b"id: %b-%d\ndata: " % (feed, number)
-        else:
-            frames += b"data: "
-        item = dialect.write_event(event, task_id, context_id, page.final and number == last)
-        _encode_into(Result(id, item), frames, -1)
-        frames += b"\n\n"
-    return bytes(frames)
-
-
-def _check_version(exchange: Exchange) -> None:
-    version = exchange.header(b"a2a-version") or exchange.header(b"x-a2a-version")
-    if not version and exchange.scope.get("query_string"):
-        version = {k.lower(): v for k, v in exchange.query.items()}.get("a2a-version", "")
-    if version and version not in VERSIONS and version.rpartition(".")[0] not in VERSIONS:
-        message = f"A2A version {version[:20]!r} is not supported. Use {', '.join(VERSIONS)}."
-        raise RpcError(Code.VERSION_NOT_SUPPORTED, message)

@@ -55,6 +55,7 @@ class ArtifactUpdate(dialect.ArtifactUpdate, tag="artifact-update", tag_field="k
 
 
 class Version03(dialect.Dialect[Part]):
+    version = "0.3"
     message_type = Message
     task_type = Task
     roles = {"user": "user", "agent": "agent"}
@@ -70,7 +71,7 @@ class Version03(dialect.Dialect[Part]):
             task_id=send.message.task_id,
             blocking=configuration.blocking is not False,
             history_length=configuration.history_length,
-            wants_push=bool(configuration.push_notification_config),
+            push_config=configuration.push_notification_config,
         )
 
     def read_part(self, part: Part) -> content.Part:

@@ -68,6 +68,7 @@ class Payload(Wire):
 
 
 class Version1(dialect.Dialect[Part]):
+    version = "1.0"
     message_type = Message
     task_type = Task
     roles = {"user": "ROLE_USER", "agent": "ROLE_AGENT"}
@@ -99,7 +100,7 @@ class Version1(dialect.Dialect[Part]):
             message.task_id,
             not configuration.return_immediately,
             configuration.history_length,
-            bool(configuration.task_push_notification_config),
+            _in_camel_case(configuration.task_push_notification_config),
         )
 
     def read_part(self, part: Part) -> content.Part:

@@ -110,7 +110,7 @@ async def _refusing_by_status(handler: Handler, exchange: Exchange) -> None:
 async def _while_connected(exchange: Exchange, board: Board, operation: Await) -> object:
     result = None
     async with open_plain_nursery() as nursery:
-        nursery.start_soon(exchange._cancel_on_disconnect, nursery.cancel_scope)
+        nursery.start_soon(exchange.cancel_on_disconnect, nursery.cancel_scope)
         result = await board.perform(operation)
         nursery.cancel_scope.cancel()
     if result is None:

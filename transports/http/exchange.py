@@ -33,7 +33,7 @@ class Disconnected(Exception):
 
 
 class Exchange:
-    __slots__ = ("_receive", "_send", "common_headers", "headers", "path", "scope")
+    __slots__ = ("_receive", "_send", "common_headers", "headers", "path", "scope", "stars")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -42,6 +42,8 @@ class Exchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.common_headers: Headers = ()
         """Added to whatever response is sent."""
+        self.stars: tuple[str, ...] = ()
+        """What the stars in its route's path stand for."""
         # Of the frameworks that mount an app under a prefix, some leave it in the path.
         path, root = scope["path"], scope.get("root_path", "").rstrip("/")
         if root and (path == root or path.startswith(root + "/")):
@@ -100,7 +102,7 @@ class Exchange:
         """
         await self._start(200, EVENT_STREAM)
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(self._cancel_on_disconnect, nursery.cancel_scope)
+            nursery.start_soon(self.cancel_on_disconnect, nursery.cancel_scope)
             more = True
             while more:
                 frames = b": keep-alive\n\n"
@@ -109,7 +111,7 @@ class Exchange:
                 await self._send({"type": "http.response.body", "body": frames, "more_body": more})
             nursery.cancel_scope.cancel()
 
-    async def _cancel_on_disconnect(self, scope: trio.CancelScope) -> None:
+    async def cancel_on_disconnect(self, scope: trio.CancelScope) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         scope.cancel()

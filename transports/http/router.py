@@ -1,5 +1,6 @@
 """The ASGI app: checks where a request came from, and hands it to the handler for its path."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from tercet.actors.errors import Unavailable
@@ -11,7 +12,7 @@ from .websocket import Upgrade
 
 Handler = Callable[[Exchange], Awaitable[None]]
 Routes = Mapping[tuple[str, str], Handler]
-"""Handlers by method and path. A path may end in `/*`, which stands for one more segment.
+"""Handlers by method and path. A `*` in a path matches within one segment; the first route wins.
 
 The method "WEBSOCKET" takes upgrades, for `accept_websocket`.
 """
@@ -22,11 +23,18 @@ _PROBES = ("/healthz", "/readyz")
 
 
 class Router:
-    def __init__(self, access: Access, routes: Routes) -> None:
+    def __init__(self, access: Access, routes: Routes, prefix: str = "") -> None:
+        """`prefix` is the public URL's path, which a reverse proxy may or may not take off."""
+        self._prefix = prefix.rstrip("/")
         self._access = access
         # Kept apart, or a plain request could name "WEBSOCKET" as its method.
         self._routes = {route: to for route, to in routes.items() if route[0] != "WEBSOCKET"}
         self._sockets = {path: to for (method, path), to in routes.items() if method == "WEBSOCKET"}
+        self._patterns = {
+            path: re.compile(re.escape(path).replace(r"\*", "([^/]+?)"))
+            for _, path in routes
+            if "*" in path
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -39,39 +47,52 @@ class Router:
                 await send({"type": f"{(await receive())['type']}.complete"})
 
     def _route(self, exchange: Exchange) -> Awaitable[None]:
+        if self._prefix:
+            self._take_off_prefix(exchange)
         # Probes tell nothing, and orchestrators send them under any name.
         if exchange.path not in _PROBES:
             self._access.check_site(exchange)
         method = exchange.scope["method"]
-        handler = self._routes.get((method, exchange.path)) or self._fallback(method, exchange)
+        handler = self._routes.get((method, exchange.path)) if "*" not in exchange.path else None
+        handler = handler or self._fallback(method, exchange)
         return handler(exchange)
 
     def _route_upgrade(self, exchange: Exchange) -> Awaitable[None]:
         self._access.check_site(exchange)
-        for path in _patterns(exchange.path):
+        self._take_off_prefix(exchange)
+        for path in self._matches(exchange.path):
             if path in self._sockets:
                 return self._sockets[path](exchange)
         raise HttpError(404, f"There is no WebSocket at {exchange.path[:200]!r}.")
 
     def _fallback(self, method: str, exchange: Exchange) -> Handler:
-        paths = _patterns(exchange.path)
-        allowed = {known: to for (known, path), to in self._routes.items() if path in paths}
-        if method in allowed:
-            return allowed[method]
+        paths = self._matches(exchange.path)
+        allowed: dict[str, Handler] = {}
+        for (known, path), handler in self._routes.items():
+            if path in paths:
+                if known == method:
+                    exchange.stars = paths[path]
+                    return handler
+                allowed.setdefault(known, handler)
         if not allowed:
-            if self._sockets.keys() & paths:
+            if self._sockets.keys() & paths.keys():
                 raise HttpError(426, f"{exchange.path[:200]!r} takes only a WebSocket.", UPGRADE)
             raise HttpError(404, f"There is nothing at {exchange.path[:200]!r}.")
         if method == "OPTIONS":
             return self._access.answer_preflight
         if method == "HEAD" and "GET" in allowed:
-            return allowed["GET"]
+            return self._fallback("GET", exchange)
         allow = ", ".join(allowed)
         raise HttpError(405, f"{exchange.path} takes {allow}.", [(b"allow", allow.encode())])
 
+    def _matches(self, path: str) -> dict[str, tuple[str, ...]]:
+        """The routes' paths that fit, each with what its stars stand for."""
+        found = ((route, pattern.fullmatch(path)) for route, pattern in self._patterns.items())
+        return {path: ()} | {route: match.groups() for route, match in found if match}
 
-def _patterns(path: str) -> tuple[str, str]:
-    return path, f"{path.rpartition('/')[0]}/*"
+    def _take_off_prefix(self, exchange: Exchange) -> None:
+        if f"{exchange.path}/".startswith(f"{self._prefix}/"):
+            exchange.path = exchange.path[len(self._prefix) :] or "/"
 
 
 async def _answer(exchange: Exchange, handler: Handler) -> None:

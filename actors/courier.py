@@ -1,0 +1,104 @@
+"""Delivers a task's changes of state to one of its webhooks: in order, and at least once.
+
+A notification is stored in the commit of the change that it tells of, and deleted only after it has
+been delivered. The task hands it no more than a nudge, so a dead webhook slows nobody.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .errors import StoreError
+from .events import Task
+from .kernel import Actor, ActorError, Restart, WhenIdle
+from .storage.records import Delivered, Notification, Webhook, WebhookKey
+from .storage.writer import Commit
+from .tasks.contents import snapshot_of
+
+if TYPE_CHECKING:
+    from .services import Services
+
+log = logging.getLogger(__name__)
+
+Deliver = Callable[[Webhook, Task], Awaitable[None]]
+"""Is given the task with the status to tell of. Raises `NotDelivered`."""
+
+GIVE_UP_SECONDS = 24 * 3600
+
+_BACKOFF = Restart(min_delay=0.5, max_delay=300)
+_BATCH = 100
+
+
+class NotDelivered(Exception):
+    """The message says why, and holds no credential."""
+
+
+class Nudge(Struct, frozen=True):
+    pass
+
+
+class Courier(Actor[Nudge]):
+    def __init__(self, key: WebhookKey, services: "Services") -> None:
+        self._key = key
+        self._services = services
+        self._running = False
+        self._nudged = False
+
+    async def receive(self, message: Nudge) -> None:
+        self._nudged = True
+        if not self._running:
+            self._running = True
+            self.start_job(self._run)
+
+    def when_idle(self) -> WhenIdle:
+        return "retire"
+
+    async def _run(self) -> None:
+        failures = 0
+        while self._nudged:
+            self._nudged = False
+            try:
+                if await self._deliver_some():
+                    self._nudged, failures = True, 0
+            except (NotDelivered, StoreError, ActorError) as error:
+                if not failures:
+                    log.warning(
+                        "webhook failed", extra={"task": self._key.task_id, "reason": str(error)}
+                    )
+                await trio.sleep(_BACKOFF.delay(failures))
+                self._nudged, failures = True, failures + 1
+        self._running = False
+
+    async def _deliver_some(self) -> bool:
+        services, key = self._services, self._key
+        pending = await services.store.load_notifications(key, _BATCH)
+        # Read anew for each attempt, since the webhook may have been changed or deleted.
+        if not pending or (stored := await services.store.load_task(key.task_id)) is None:
+            return False
+        webhook = next((each for each in stored.record.webhooks if each.id == key.webhook_id), None)
+        done: Notification | None = None
+        try:
+            for notification in pending:
+                if webhook is not None:
+                    await self._deliver(
+                        webhook, replace(snapshot_of(stored), status=notification.status)
+                    )
+                done = notification
+        except NotDelivered:
+            if done is None:
+                raise
+        assert done is not None
+        await services.writer.ask(Commit(Delivered(key, done.position)))
+        return True
+
+    async def _deliver(self, webhook: Webhook, task: Task) -> None:
+        try:
+            await self._services.deliver(webhook, task)
+        except NotDelivered as error:
+            if self._services.clock.read() - task.status.at < GIVE_UP_SECONDS:
+                raise
+            log.error("notification given up", extra={"task": task.id, "reason": str(error)})
