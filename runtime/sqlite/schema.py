@@ -99,6 +99,12 @@ _SCHEMA = (
         DELETE FROM broadcasts WHERE topic = old.id;
         END""",
     "CREATE TABLE version_floors (caller TEXT PRIMARY KEY, version INTEGER NOT NULL)",
+    # One ring for all topics. A position counts the bytes ever written, up to the row's end.
+    """CREATE TABLE topic_history (
+        position INTEGER PRIMARY KEY,
+        caller TEXT NOT NULL, workspace TEXT NOT NULL, topic TEXT NOT NULL,
+        changes BLOB NOT NULL)""",
+    "CREATE INDEX history_by_topic ON topic_history (caller, workspace, topic)",
 )
 
 _ROWS_A_STATEMENT = 64

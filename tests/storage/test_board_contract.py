@@ -9,6 +9,7 @@ from tercet.actors.storage.board_records import (
     Author,
     BroadcastRecord,
     EntryRecord,
+    Removal,
     TopicKey,
     TopicRecord,
     TopicWrite,
@@ -128,6 +129,25 @@ async def test_topics_are_due_from_the_instant_of_their_next_expiry(store, now, 
         key = TopicKey("alice", "default", str(expiry))
         await commit(store, holding(key, entry("a", 1), next_expiry=expiry))
     assert len(await store.topics_due(now, limit)) == count
+
+
+async def test_the_latest_changes_outlast_their_topic_and_say_where_it_stopped(stores):
+    changes = [entry("a", 1), said(2), Removal("a", 3, "expired"), Removal(None, 4, "deleted")]
+    await commit(stores.store, TopicWrite(KEY, TopicRecord(2, 0, 1, 1), changes=changes[:2]))
+    assert list((await stores.store.load_topic(KEY)).changes) == changes[:2]
+    await commit(stores.store, TopicWrite(KEY, TopicRecord(4, 2), changes=changes[2:]))
+    await commit(stores.store, TopicWrite(TopicKey("alice", "w", "busier"), TopicRecord(99, 0)))
+    stored = await (await stores.restart()).load_topic(KEY)
+    assert (stored.record.version, list(stored.changes)) == (4, changes)
+
+
+async def test_history_is_bounded_overall(store):
+    big = b'"%s"' % (b"x" * 2**20)
+    keys = [TopicKey("alice", "w", str(number)) for number in range(66)]
+    await commit(
+        store, *(TopicWrite(k, TopicRecord(1, 0), changes=[entry("a", 1, big)]) for k in keys)
+    )
+    assert [len((await store.load_topic(key)).changes) for key in (keys[0], keys[-1])] == [0, 1]
 
 
 async def test_a_board_carries_on_where_the_last_process_left_it(stores):
