@@ -12,10 +12,14 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import trio
+
+T = TypeVar("T")
 
 _LEAVING_SECONDS = 1.6
 """For an orderly stop. What was acknowledged is on disk, so leaving without one loses nothing."""
@@ -40,7 +44,6 @@ class Stdio(trio.abc.Stream):
         sys.stdout = sys.stderr
 
         self._stopped, self._stopper = os.pipe()
-        self._listening = False
         # Of our own, so that an agent's threads can never hold up the protocol.
         self._threads = trio.CapacityLimiter(4)
         signals = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
@@ -59,19 +62,25 @@ class Stdio(trio.abc.Stream):
     def stop(self) -> None:
         os.write(self._stopper, b".")
 
+    def watch_input(self) -> None:
+        """From now on the time to leave runs from when stdin is closed, even if it is not read.
+
+        Call it once ready, so that a slow start does not use up the time of piped requests.
+        """
+        threading.Thread(target=self._await_hang_up, daemon=True).start()
+
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        if not self._listening:
-            # Only now, so that a slow start does not use up the time of input that has all come.
-            self._listening = True
-            threading.Thread(target=self._await_hang_up, daemon=True).start()
-        return await trio.to_thread.run_sync(
-            self._read, max_bytes or 65536, abandon_on_cancel=True, limiter=self._threads
-        )
+        # The thread only waits, so a cancelled call loses nothing.
+        awaited = [self._input, self._stopped]
+        ready, _, _ = await self._in_thread(lambda: select.select(awaited, [], []))
+        with suppress(OSError):  # Such as a terminal that was closed.
+            if self._stopped not in ready and (data := os.read(self._input, max_bytes or 65536)):
+                return data
+        self.stop()
+        return b""
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await trio.to_thread.run_sync(
-            self._write, memoryview(data), abandon_on_cancel=True, limiter=self._threads
-        )
+        await self._in_thread(lambda: self._write(memoryview(data)))
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -80,13 +89,8 @@ class Stdio(trio.abc.Stream):
         self.stop()
         await trio.lowlevel.checkpoint()
 
-    def _read(self, size: int) -> bytes:
-        ready, _, _ = select.select([self._input, self._stopped], [], [])
-        with suppress(OSError):  # Such as a terminal that was closed.
-            if self._stopped not in ready and (data := os.read(self._input, size)):
-                return data
-        self.stop()
-        return b""
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
 
     def _write(self, data: memoryview) -> None:
         try:
@@ -127,10 +131,10 @@ def _leave_in_time() -> None:
 def _kill_descendants() -> None:
     """Those that an orderly stop did not reach. Only Linux lists them."""
     children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*"):
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
-            parent = (stat / "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children.setdefault(int(parent), []).append(int(stat.name))
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            children.setdefault(int(parent), []).append(int(process.name))
     family = children.pop(os.getpid(), [])
     for pid in family:
         family += children.pop(pid, [])

@@ -14,6 +14,14 @@ from typing import Any
 from tercet.actors.agent.tool import Tool, tool
 from tercet.runtime.settings_schema import SettingsError, nearest
 
+_trusts_current_folder = True
+
+
+def distrust_current_folder() -> None:
+    """Look for no module there. It holds for the whole process, as `sys.path` does."""
+    global _trusts_current_folder
+    _trusts_current_folder = False
+
 
 def load_agent(spec: str) -> Callable[..., Awaitable[Any]]:
     """Import and return the agent.
@@ -91,7 +99,8 @@ def _import_file(spec: str, source: str) -> ModuleType:
 
 
 def _import_module(spec: str, name: str) -> ModuleType:
-    _search_first(Path.cwd())
+    if _trusts_current_folder:
+        _search_first(Path.cwd())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -101,7 +110,8 @@ def _import_module(spec: str, name: str) -> ModuleType:
     package, dot, _ = missing.rpartition(".")
     folders = getattr(sys.modules.get(package), "__path__", []) if package else None
     hint = _suggest(missing, (found.name for found in pkgutil.iter_modules(folders, package + dot)))
-    raise _refusal(spec, f"no module `{missing}` is installed or in the current folder{hint}")
+    places = " or in the current folder" if _trusts_current_folder else " (a file is FILE.py:NAME)"
+    raise _refusal(spec, f"no module `{missing}` is installed{places}{hint}")
 
 
 def _search_first(folder: Path) -> None:

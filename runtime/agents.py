@@ -20,6 +20,7 @@ from tercet.transports.mcp import open_mcp_servers
 
 from .agent_loader import load_agent, load_tool
 from .settings import Settings, SettingsError
+from .settings_files import keys_file
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,7 @@ def _workspace(settings: Settings, protected: Sequence[Path]) -> Workspace:
     if not root.is_dir():
         raise SettingsError(f"workspace: {root} is not a folder")
     private = [*protected, *filter(None, (settings.state_dir, settings.server.tls_key))]
+    private.append(keys_file())  # Even if it is not there yet: a sign-in may come at any time.
     return Workspace(root, protected=private, environment=_without_secrets(settings))
 
 

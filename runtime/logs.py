@@ -10,11 +10,11 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
+from functools import cached_property
 from typing import Any
 
-import structlog
-from structlog.typing import EventDict, Processor
+EventDict = MutableMapping[str, Any]
 
 _BLANK = "***"
 _CHATTY = ("mcp", "client", "httpx2", "httpcore2", "hypercorn", "hpack")
@@ -26,8 +26,16 @@ _URL_USERINFO = r"(?<=://)[^\s/]+(?=@)"
 
 def configure_logging(level: str, secrets: Iterable[str] = ()) -> None:
     """Send every logger's records to stderr: readable on a terminal, one JSON line elsewhere."""
-    on_terminal = sys.stderr.isatty()
-    processors: list[Processor] = [
+    logging.basicConfig(level=level.upper(), handlers=[_Handler(secrets)], force=True)
+    logging.captureWarnings(True)
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+
+
+def _formatter(on_terminal: bool, secrets: Iterable[str]) -> logging.Formatter:
+    import structlog
+
+    processors: list[structlog.typing.Processor] = [
         _add_extra_fields,
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,
@@ -44,16 +52,22 @@ def configure_logging(level: str, secrets: Iterable[str] = ()) -> None:
         processors += [_escape_for_terminal, console]
     else:
         processors.append(structlog.processors.JSONRenderer())
-
-    handler = _Handler(sys.stderr)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=processors))
-    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
-    logging.captureWarnings(True)
-    for name in _CHATTY:
-        logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+    return structlog.stdlib.ProcessorFormatter(processors=processors)
 
 
 class _Handler(logging.StreamHandler[Any]):
+    def __init__(self, secrets: Iterable[str]) -> None:
+        super().__init__(sys.stderr)
+        self._secrets = tuple(secrets)
+
+    @cached_property
+    def _rendering(self) -> logging.Formatter:
+        """Made for the first record, because structlog is slow to import."""
+        return _formatter(self.stream.isatty(), self._secrets)
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._rendering.format(record)
+
     def handleError(self, record: logging.LogRecord) -> None:
         # The standard report prints the record's arguments, with any secret among them.
         if record.name != __name__ and not isinstance(sys.exception(), OSError):
@@ -62,7 +76,9 @@ class _Handler(logging.StreamHandler[Any]):
 
 
 def _add_extra_fields(logger: Any, method: str, fields: EventDict) -> EventDict:
-    extra = structlog.stdlib.ExtraAdder()(logger, method, {"_record": fields["_record"]})
+    from structlog.stdlib import ExtraAdder
+
+    extra = ExtraAdder()(logger, method, {"_record": fields["_record"]})
     if "stack_info" in fields:
         fields["stack"] = fields.pop("stack_info")
     # A field called `event` must not replace the message.

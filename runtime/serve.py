@@ -97,7 +97,7 @@ async def _serve(settings: Settings, files: Sequence[Path], echo_without_model: 
             open_runtime(settings, agent=agent, store=store, protected=files)
         )
         door.open(runtime.app)
-        _settle_the_heap()
+        gc.freeze()  # Keeps the collector off what lives for ever.
         _announce(settings, listener)
         await anext(signals)
         await _drain(runtime, listener, settings.shutdown_timeout, signals)
@@ -181,9 +181,3 @@ def _allow_many_connections() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
-
-
-def _settle_the_heap() -> None:
-    """Keep the collector off what lives for ever, and off requests that are about to end."""
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 20)

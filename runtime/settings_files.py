@@ -1,14 +1,12 @@
-"""Reads the two kinds of file that hold settings: TOML and `.env`."""
+"""The files that hold settings: TOML, `.env`, and the keys that a sign-in has stored."""
 
 import io
 import os
 import re
-import tomllib
 import unicodedata
 from pathlib import Path
 
-from dotenv.main import resolve_variables
-from dotenv.parser import Binding, parse_stream
+import platformdirs
 
 from tercet.runtime.settings_checks import VARIABLE_NAME
 from tercet.runtime.settings_schema import SettingsError, Table
@@ -24,9 +22,49 @@ _TOML_HINTS = {
     "Cannot overwrite": "a key may be set only once",
 }
 
+_MAX_UNTRUSTED_BYTES = 64 * 1024
+_MAX_UNTRUSTED_DOTS = 500
+"""On one line. The memory that tomllib needs for a dotted key grows with their square."""
 
-def read_toml(path: Path) -> Table:
-    text = _read_text(path)
+
+def config_folder() -> Path:
+    return platformdirs.user_config_path("tercet", appauthor=False)
+
+
+def keys_file() -> Path:
+    return config_folder() / "keys.toml"
+
+
+def read_keys() -> dict[str, str]:
+    """Each under the name of the variable that it stands in for."""
+    keys = read_toml(path) if os.path.exists(path := keys_file()) else {}
+    if not all(isinstance(key, str) for key in keys.values()):
+        raise SettingsError(f'{path}: each line must be VARIABLE = "key"')
+    return keys
+
+
+def store_key(variable: str, key: str) -> None:
+    import tempfile
+
+    import tomli_w
+
+    path, keys = keys_file(), read_keys() | {variable: key}
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # Private from its first byte, and never seen half written by a running agent.
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".key", delete=False) as draft:
+            tomli_w.dump(keys, draft.file)
+        os.replace(draft.name, path)
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def read_toml(path: Path, *, trusted: bool = True) -> Table:
+    import tomllib
+
+    text = _read_text(path, trusted)
+    if not trusted and any(line.count(".") > _MAX_UNTRUSTED_DOTS for line in text.split("\n")):
+        raise SettingsError(f"{path}: has a line with over {_MAX_UNTRUSTED_DOTS} dots")
     try:
         return tomllib.loads(text)
     except RecursionError:
@@ -50,26 +88,29 @@ class Dotenv:
     """The variables of a `.env` file, which stay out of `os.environ`.
 
     The file is often shared with other programs, so a line that cannot be read is an error only
-    if it names a variable that is asked for.
+    if it names a variable that is asked for. In one that is not trusted, `${OTHER}` stays as it is.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, trusted: bool = True) -> None:
+        from dotenv.main import resolve_variables
+        from dotenv.parser import Binding, parse_stream
+
         self.path = path
         pairs = []
         self._unreadable: list[Binding] = []
-        for line in parse_stream(io.StringIO(_read_text(path))):
+        for line in parse_stream(io.StringIO(_read_text(path, trusted))):
             if line.key and line.value is not None and VARIABLE_NAME.fullmatch(line.key):
                 pairs.append((line.key, line.value))
             elif line.key or line.error:
                 self._unreadable.append(line)
-        self._values = resolve_variables(pairs, override=False)
+        self._values = resolve_variables(pairs, override=False) if trusted else dict(pairs)
         self._in_any_case = {name.upper(): value for name, value in self._values.items()}
 
     @classmethod
-    def find(cls, folder: Path) -> "Dotenv | None":
+    def find(cls, folder: Path, *, trusted: bool = True) -> "Dotenv | None":
         path = folder / ".env"
         # A virtual environment often has this name.
-        return cls(path) if os.path.exists(path) and not path.is_dir() else None
+        return cls(path, trusted=trusted) if os.path.exists(path) and not path.is_dir() else None
 
     def get(self, name: str) -> str | None:
         for line in self._unreadable:
@@ -83,8 +124,11 @@ class Dotenv:
         return self._values.get(name, self._in_any_case.get(name.upper()))
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, trusted: bool) -> str:
     try:
+        # A link may lead to a device or a pipe, which never ends.
+        if not (trusted or (path.is_file() and path.stat().st_size <= _MAX_UNTRUSTED_BYTES)):
+            raise SettingsError(f"{path}: is no plain file of up to {_MAX_UNTRUSTED_BYTES} bytes")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SettingsError(f"{path}: cannot be read: {error.strerror}") from None

@@ -15,7 +15,7 @@ from msgspec import Struct
 from tercet.runtime.agent_loader import anchor_agent
 from tercet.runtime.settings import SECRET_KEYS, Settings
 from tercet.runtime.settings_checks import VARIABLE_NAME
-from tercet.runtime.settings_files import Dotenv, read_toml
+from tercet.runtime.settings_files import Dotenv, config_folder, keys_file, read_keys, read_toml
 from tercet.runtime.settings_schema import (
     ANY_NAME,
     BadSetting,
@@ -54,26 +54,35 @@ class Sources(Struct, frozen=True):
     layers: tuple[Layer, ...]
     """Each wins over those before it."""
     dotenv: Dotenv | None
+    nearby: bool = True
+    """Whether the current folder was looked in."""
 
     def files(self) -> list[Path]:
         files = [*(layer.file for layer in self.layers), self.dotenv.path if self.dotenv else None]
         return [file for file in dict.fromkeys(files) if file]
 
 
-def read_sources(config: Path | None = None, flags: Mapping[Key, Any] | None = None) -> Sources:
-    """Read every origin. A flag whose value is None was not given."""
+def read_sources(
+    config: Path | None = None, flags: Mapping[Key, Any] | None = None, *, nearby: bool = True
+) -> Sources:
+    """Read every origin. A flag whose value is None was not given.
+
+    Without `nearby`, no file is read merely for being in the current folder.
+    """
     here = Path.cwd()
     state_dir = platformdirs.user_state_dir("tercet", appauthor=False)
-    files = list(_file_layers(config, here))
-    dotenv = Dotenv.find(here)
+    files = list(_file_layers(config, here, nearby))
+    variables = _variables(files)
+    dotenv = Dotenv.find(here) if nearby else None
     given = _merge([_nest(key, value) for key, value in (flags or {}).items() if value is not None])
     layers = (
         Layer("the defaults", {"state_dir": state_dir}),
+        *_stored_key_layers(variables),
         *files,
-        *_variable_layers(files, dotenv),
+        *_variable_layers(variables, dotenv),
         _checked_layer("the command line", given, here),
     )
-    return Sources(layers, dotenv)
+    return Sources(layers, dotenv, nearby)
 
 
 def build_settings(sources: Sources) -> Settings:
@@ -87,7 +96,8 @@ def build_settings(sources: Sources) -> Settings:
             raise BadSetting(key, "`env:` must be followed by the name of a variable")
         value = os.environ.get(name) or (sources.dotenv and sources.dotenv.get(name))
         if not value:
-            raise BadSetting(key, f"the variable {name} is not set in the environment or .env")
+            places = "the environment or .env" if sources.nearby else "the environment"
+            raise BadSetting(key, f"the variable {name} is not set in {places}")
         return value
 
     merged: Table = {}
@@ -105,14 +115,18 @@ def build_settings(sources: Sources) -> Settings:
         raise SettingsError(f"{culprit.origin}: {error}") from None
 
 
-def _file_layers(config: Path | None, here: Path) -> Iterator[Layer]:
-    users_own = platformdirs.user_config_path("tercet", appauthor=False) / FILE_NAME
-    if os.path.lexists(users_own):
+def nearby_file(here: Path) -> Path | None:
+    path = here / FILE_NAME
+    return path if os.path.lexists(path) and here != config_folder() else None
+
+
+def _file_layers(config: Path | None, here: Path, nearby: bool) -> Iterator[Layer]:
+    if os.path.lexists(users_own := config_folder() / FILE_NAME):
         yield _file_layer(users_own)
     if config is not None:
         yield _file_layer(here / os.path.expanduser(config))
-    elif os.path.lexists(nearby := here / FILE_NAME) and nearby != users_own:
-        yield _file_layer(nearby, found_nearby=True)
+    elif nearby and (path := nearby_file(here)):
+        yield _file_layer(path, found_nearby=True)
 
 
 def _file_layer(path: Path, found_nearby: bool = False) -> Layer:
@@ -135,8 +149,7 @@ def _checked_layer(origin: str, values: Table, folder: Path) -> Layer:
     return Layer(origin, rewrite_text(values, anchor))
 
 
-def _variable_layers(files: Sequence[Layer], dotenv: Dotenv | None) -> Iterator[Layer]:
-    """One layer a variable, from the environment or else from `.env`."""
+def _variables(files: Sequence[Layer]) -> dict[Key, str]:
     variables = dict(VARIABLES)
 
     def note_key_variable(key: Key, text: str) -> str:
@@ -147,9 +160,20 @@ def _variable_layers(files: Sequence[Layer], dotenv: Dotenv | None) -> Iterator[
 
     for layer in files:
         rewrite_text(layer.values, note_key_variable)
+    # A bad name is refused when the settings are built.
+    return {key: name for key, name in variables.items() if VARIABLE_NAME.fullmatch(name)}
+
+
+def _stored_key_layers(variables: Mapping[Key, str]) -> Iterator[Layer]:
+    stored = read_keys()
     for key, name in variables.items():
-        if not VARIABLE_NAME.fullmatch(name):
-            continue  # Refused when the settings are built.
+        if key[-1] == "api_key" and stored.get(name):
+            yield Layer(f"{name} in {keys_file()}", _nest(key, stored[name]), keys_file())
+
+
+def _variable_layers(variables: Mapping[Key, str], dotenv: Dotenv | None) -> Iterator[Layer]:
+    """One layer a variable, from the environment or else from `.env`."""
+    for key, name in variables.items():
         if value := os.environ.get(name):
             yield Layer(f"{name} in the environment", _variable_table(key, name, value))
         elif dotenv and (value := dotenv.get(name)):
