@@ -42,9 +42,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving_model(host: str) -> Iterator[str]:
+def serving_model(host: str, handler: type[BaseHTTPRequestHandler] = _Handler) -> Iterator[str]:
     """Gives its base URL."""
-    with ThreadingHTTPServer((host, 0), _Handler) as server:
+    with ThreadingHTTPServer((host, 0), handler) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://{host}:{server.server_port}"
