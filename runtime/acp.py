@@ -1,6 +1,5 @@
 """`tercet acp`: a runtime for the editor that started this process."""
 
-import gc
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -64,7 +63,6 @@ async def _serve(stdio: Stdio, load: Callable[[], EditorSettings]) -> None:
         _use_providers(runtime, fresh)
 
     async with open_runtime(settings, for_editor=True, protected=loaded.files) as runtime:
-        gc.freeze()
         stdio.watch_input()
         await runtime.serve_acp(stdio, sign_in=SignIn(("--login",), pick_up_keys))
 

@@ -5,6 +5,7 @@ It reads no settings file, so nothing in the opened repository can choose an add
 
 import os
 from contextlib import suppress
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import click
@@ -56,37 +57,47 @@ class _Bridge:
     async def run(self) -> str | None:
         """Until the editor leaves, or else returns what went wrong."""
         try:
-            with self._lifetime, trio.fail_after(CONNECT_SECONDS) as connecting:
-                await self._connect(connecting)
+            with self._lifetime, trio.fail_after(CONNECT_SECONDS) as self._connecting:
+                await self._connect()
         except Exception as error:
             if not self._lifetime.cancel_called:
                 return self._explain(own_failure(error))
         return None
 
-    async def _connect(self, connecting: trio.CancelScope) -> None:
-        async with await self._address.open_stream() as stream:
+    async def _connect(self) -> None:
+        async with await self._address.open_stream() as stream, trio.open_nursery() as nursery:
             if isinstance(stream, trio.SSLStream):
                 await stream.do_handshake()  # trio-websocket would hide why it failed.
-            async with trio.open_nursery() as nursery:
-                path = urlsplit(self._address.url).path.rstrip("/").removesuffix("/acp")
-                socket = await wrap_client_stream(
-                    nursery,
-                    stream,
-                    self._address.authority,
-                    f"{quote(path, safe='/%:@')}/acp",
-                    extra_headers=self._address.headers,
-                    message_queue_size=64,
-                    max_message_size=_MAX_MESSAGE_BYTES,
-                    receive_buffer_size=_READ_BYTES,
-                )
-                self._connected, connecting.deadline = True, float("inf")
-                nursery.start_soon(self._carry_up, socket)
-                nursery.start_soon(_keep_in_touch, socket)
-                with suppress(Disconnected):
-                    while True:
-                        if isinstance(message := await socket.get_message(), str):
-                            await self._editor.send(message)
-                self._lifetime.cancel()
+            # Its reader can end without waking the handshake, so that end is watched for here.
+            async with trio.open_nursery() as reading:
+                await nursery.start(self._carry_down, stream, reading)
+            if not self._connected:
+                raise ConnectionError("it hung up without an answer.")
+
+    async def _carry_down(
+        self, stream: Any, reading: trio.Nursery, task_status: trio.TaskStatus[None]
+    ) -> None:
+        task_status.started()
+        path = urlsplit(self._address.url).path.rstrip("/").removesuffix("/acp")
+        socket = await wrap_client_stream(
+            reading,
+            stream,
+            self._address.authority,
+            f"{quote(path, safe='/%:@')}/acp",
+            extra_headers=self._address.headers,
+            message_queue_size=64,
+            max_message_size=_MAX_MESSAGE_BYTES,
+            receive_buffer_size=_READ_BYTES,
+        )
+        self._connected, self._connecting.deadline = True, float("inf")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._carry_up, socket)
+            nursery.start_soon(_keep_in_touch, socket)
+            with suppress(Disconnected):
+                while True:
+                    if isinstance(message := await socket.get_message(), str):
+                        await self._editor.send(message)
+            self._lifetime.cancel()
 
     async def _carry_up(self, socket: WebSocketConnection) -> None:
         # A lost connection is for the receiver to report, once it has passed on what did come.

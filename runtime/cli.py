@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -75,7 +76,7 @@ def _settings_flags(flags: _Flags) -> Callable[[_Command], _Command]:
 @contextmanager
 def _running() -> Iterator[None]:
     """Around a command that runs agents, and its imports."""
-    # Keeps the collector off modules that are loading, and off requests that are about to end.
+    # Keeps the collector off requests that are about to end.
     gc.set_threshold(20_000, 10, 20)
     try:
         yield
@@ -149,17 +150,21 @@ def acp(config: Path | None, login: bool, connect: str | None, **options: Any) -
 
             return log_in(config, flags)
 
+        gc.disable()  # An editor waits for these imports, which leave next to no garbage.
         from tercet.runtime.acp_stdio import Stdio
 
         stdio = Stdio()
         if connect is not None:
             from tercet.runtime.acp_bridge import bridge
 
-            return bridge(stdio, connect)
+            run = partial(bridge, stdio, connect)
+        else:
+            from tercet.runtime.acp import serve_editor
 
-        from tercet.runtime.acp import serve_editor
-
-        serve_editor(stdio, config, flags)
+            run = partial(serve_editor, stdio, config, flags)
+        gc.freeze()
+        gc.enable()
+        run()
 
 
 @main.command()
