@@ -128,6 +128,7 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
         "limits",
         "approvals",
         "board",
+        "a2a",
         "acp",
     }
 
