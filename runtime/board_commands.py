@@ -1,11 +1,12 @@
 """The arguments of `tercet board` and `tercet mcp`. What they do is in `board_shell`."""
 
-import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from .interrupts import leave_quietly_on_interrupt
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -49,8 +50,7 @@ def _server_options(command: _Command) -> _Command:
 
 
 def _run(action: str, **arguments: Any) -> None:
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up, or to say.
+    leave_quietly_on_interrupt()
 
     from .board_shell import run
 

@@ -1,8 +1,6 @@
 """What `tercet board` and `tercet mcp` do. Each command gives its exit code."""
 
 import math
-import sys
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +11,15 @@ from tercet.actors.board import operations as ops
 from tercet.actors.errors import InvalidRequest, Unavailable
 from tercet.transports.blackboard import Rejected, connect_board
 
-from .board_output import Output, complain
 from .board_target import find_server
 from .settings import SettingsError
+from .terminal import Exit, Output, complain, read_stdin
 
 _PATIENCE_SECONDS = 3
 """How long a read or write waits for a server that was there and has gone."""
 
 _MAX_STDIN_BYTES = 4 * 1024 * 1024
 """Well over the board's own limits, since JSON may come indented."""
-
-
-class Exit(IntEnum):
-    DONE = 0
-    NOTHING = 1
-    USAGE = 2
-    CONFLICT = 3
-    UNREACHABLE = 4
-    REFUSED = 5
-    PIPE_CLOSED = 141
 
 
 _FAILURES = {
@@ -69,7 +57,7 @@ def run(
         server = find_server(url, config)
         for name in "value", "payload_json", "message":
             if arguments.get(name) == "-":
-                arguments[name] = _read_stdin()
+                arguments[name] = read_stdin(_MAX_STDIN_BYTES)
         code = trio.run(act, *server)
     except* BrokenPipeError:
         code = Exit.PIPE_CLOSED
@@ -78,16 +66,6 @@ def run(
         complain(f"Error: {error}")
         code = next(code for kind, code in _FAILURES.items() if isinstance(error, kind))
     return code
-
-
-def _read_stdin() -> str:
-    data = sys.stdin.buffer.read(_MAX_STDIN_BYTES + 1)
-    if len(data) > _MAX_STDIN_BYTES:
-        raise InvalidRequest(f"Stdin has over {_MAX_STDIN_BYTES} bytes, more than a board takes.")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        raise InvalidRequest("Stdin is not UTF-8 text.") from None
 
 
 class _Commands:
