@@ -63,6 +63,9 @@ class Hub:
     def accepting(self) -> bool:
         return not self._services.closing
 
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._services.hide(secrets)
+
     async def check_ready(self) -> None:
         """Raises `Unavailable` unless a message sent now could be stored."""
         if self._services.closing:

@@ -36,7 +36,6 @@ class Services:
     turn_timeout: float = 600
     task_ttl: float = 7 * 24 * 3600
     conversation_ttl: float | None = None
-    secrets: Iterable[str] = ()
     board_limits: BoardLimits = field(default_factory=BoardLimits)
 
     approvals: Ref[ApprovalMail] = field(init=False)
@@ -53,6 +52,7 @@ class Services:
     """No turn is running, and none will."""
 
     def __post_init__(self) -> None:
+        self._secrets: list[str] = []
         self._feeds = itertools.count(1)
         # Nothing with a live actor is reclaimed, so no actor may idle past its time to live.
         self.linger = min(_LINGER_SECONDS, self.task_ttl, self.conversation_ttl or self.task_ttl)
@@ -63,8 +63,11 @@ class Services:
     def name_feed(self) -> str:
         return f"{self.store.epoch}.{next(self._feeds)}"
 
+    def hide(self, secrets: Iterable[str]) -> None:
+        real = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
+        self._secrets = sorted(real.union(self._secrets), key=len, reverse=True)
+
     def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[hidden]")
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
         return text

@@ -12,7 +12,7 @@ import trio
 
 from tercet.actors.errors import StoreError
 from tercet.transports.acp import SignIn
-from tercet.transports.models import resolve_providers
+from tercet.transports.models import open_models, resolve_providers
 
 from .acp_editor import Editor
 from .acp_settings import EditorSettings, load_editor_settings
@@ -20,8 +20,7 @@ from .acp_stdio import Stdio
 from .agent_loader import distrust_current_folder
 from .assembly import open_runtime
 from .logs import configure_logging
-from .runtime import Runtime
-from .settings import Settings, SettingsError
+from .settings import SettingsError
 from .settings_files import keys_file
 from .settings_schema import Key
 
@@ -60,11 +59,16 @@ async def _serve(stdio: Stdio, load: Callable[[], EditorSettings]) -> None:
             return log.warning("the stored key is not picked up", extra={"reason": str(error)})
         hidden.update(fresh.secrets())
         configure_logging(settings.log_level, hidden)
-        _use_providers(runtime, fresh)
+        runtime.hide(fresh.secrets())
+        models.reconfigure(resolve_providers(fresh.providers, os.environ))
 
-    async with open_runtime(settings, for_editor=True, protected=loaded.files) as runtime:
+    async with (
+        open_models(resolve_providers(settings.providers, os.environ), settings.model) as models,
+        open_runtime(settings, models=models, for_editor=True, protected=loaded.files) as runtime,
+    ):
         stdio.watch_input()
-        await runtime.serve_acp(stdio, sign_in=SignIn(("--login",), pick_up_keys))
+        sign_in = SignIn(("--login",), pick_up_keys)
+        await runtime.serve_acp(stdio, sign_in=sign_in, notices=loaded.notices)
 
 
 def _keys_version() -> tuple[int, int] | None:
@@ -73,10 +77,3 @@ def _keys_version() -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns
-
-
-def _use_providers(runtime: Runtime, settings: Settings) -> None:
-    services: Any = runtime._hub._services
-    services.secrets = sorted({*services.secrets, *settings.secrets()}, key=len, reverse=True)
-    services.models._providers = resolve_providers(settings.providers, os.environ)
-    services.models._endpoints.clear()

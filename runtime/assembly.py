@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tercet.actors.clock import Clock
 from tercet.actors.hub import open_hub
 from tercet.actors.kernel import open_system
-from tercet.actors.model import Models
+from tercet.actors.model import ModelNotConfigured, Models
 from tercet.actors.services import Services
 from tercet.actors.sessions.traits import Agent
 from tercet.actors.storage.memory import MemoryStore
@@ -63,7 +63,7 @@ async def open_runtime(
     `for_editor` shares the state folder with a server and with other editors. The sessions are
     then apart from the server's, and the blackboard is in memory.
     """
-    settings, own_models = settings or Settings(), models
+    settings = settings or Settings()
     name = _EDITORS_AGENT if for_editor else DEFAULT_AGENT
     operator_token = settings.server.operator_token or secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
@@ -87,15 +87,15 @@ async def open_runtime(
             task_ttl=settings.task_ttl,
             conversation_ttl=settings.conversation_ttl,
             board_limits=settings.board,
-            secrets=sorted({*settings.secrets(), operator_token}, key=len, reverse=True),
         )
+        services.hide([*settings.secrets(), operator_token])
         system = await stack.enter_async_context(open_system(stop_timeout=1))
         hub = await stack.enter_async_context(open_hub(system, services, settings.shutdown_timeout))
         editors = Backend(
             hub=hub,
             owner=Owner(name, DEFAULT_CALLER),
             models=models,
-            model=settings.model if own_models is None else models.get().info.name,
+            model=_default_model_name(models, settings),
             reasoning_effort=settings.reasoning_effort,
             settings=settings.acp,
             workspace=chosen.workspace,
@@ -104,6 +104,13 @@ async def open_runtime(
         )
         app = _build_app(settings, chosen, editors, pusher, operator_token)
         yield Runtime(system, editors, app, operator_token)
+
+
+def _default_model_name(models: Models, settings: Settings) -> str:
+    try:
+        return models.get().info.name
+    except ModelNotConfigured:
+        return settings.model
 
 
 def _open_store(folder: Path, for_editor: bool) -> AbstractAsyncContextManager[Store]:

@@ -1,6 +1,6 @@
 """A running Tercet, as a program in the same process uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypedDict, Unpack
 
 import trio
@@ -120,12 +120,19 @@ class Runtime:
     async def decide(self, approval_id: str, decision: Decision) -> None:
         await self._hub.decide(approval_id, decision)
 
-    async def serve_acp(self, stream: trio.abc.Stream, *, sign_in: SignIn | None = None) -> None:
+    async def serve_acp(
+        self, stream: trio.abc.Stream, *, sign_in: SignIn | None = None, notices: Sequence[str] = ()
+    ) -> None:
         """Be the agent of the editor at the other end, until it leaves.
 
         That editor has this process's rights: it names the folders, and may start programs.
+        `notices` are shown to its user in each session.
         """
-        await serve_acp(replace(self._editors, sign_in=sign_in), Lines(stream))
+        await serve_acp(replace(self._editors, sign_in=sign_in, notices=notices), Lines(stream))
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        """Blank these too, besides the settings' own, in tool results and error messages."""
+        self._hub.hide(secrets)
 
     async def drain(self, seconds: float) -> None:
         """Take no more work, and give running turns this long. Leaving the block does it too."""

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -108,6 +109,7 @@ _SCHEMA = (
 )
 
 _ROWS_A_STATEMENT = 64
+_BUSY_SECONDS = 10
 
 
 def create_private(path: Path) -> None:
@@ -119,7 +121,11 @@ def create_private(path: Path) -> None:
 
 def connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(
-        path, timeout=10, isolation_level=None, check_same_thread=False, cached_statements=512
+        path,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=512,
     )
 
 
@@ -136,7 +142,7 @@ def insert(db: sqlite3.Connection, target: str, values: Sequence[object], then: 
 def prepare_for_writing(db: sqlite3.Connection, path: Path) -> None:
     """Create the tables in a new file. A file that this version cannot read is left untouched."""
     _is_new(db, path)
-    db.execute("PRAGMA journal_mode = WAL")
+    _switch_to_wal(db)
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")  # On macOS, plain fsync stops at the drive's cache.
     db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
@@ -147,6 +153,19 @@ def prepare_for_writing(db: sqlite3.Connection, path: Path) -> None:
                 db.execute(statement)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _switch_to_wal(db: sqlite3.Connection) -> None:
+    # When two processes do this at once, SQLite fails one without waiting for its busy timeout.
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def _is_new(db: sqlite3.Connection, path: Path) -> bool:

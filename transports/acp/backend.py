@@ -1,6 +1,6 @@
 """What an ACP connection needs of the process that it runs in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -39,8 +39,11 @@ class Backend(Struct, frozen=True, kw_only=True):
     """The agent is the built-in one, which has permission modes and commands."""
     may_change: bool
     """Its tool sets include `write` or `shell`."""
+    may_read: bool = True
+    """Its tool sets include `read`, without which it has no skills."""
     remote: bool = False
     """The editor is a client of a server, and has none of the rights of that server's user."""
     approves: bool = True
     """The editor may approve calls and loosen the permission mode."""
     sign_in: SignIn | None = None
+    notices: Sequence[str] = ()

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from tercet.actors.model import Model, ModelInfo, ModelNotConfigured, Models
+from tercet.actors.model import Model, ModelInfo, ModelNotConfigured
 
 from .client import ChatModel
 from .settings import DEFAULT_MODEL, PROVIDER_VARIABLES, ProviderSettings, key_setting
@@ -18,20 +18,21 @@ if TYPE_CHECKING:
 @asynccontextmanager
 async def open_models(
     providers: Mapping[str, ProviderSettings], default: str = DEFAULT_MODEL
-) -> AsyncIterator[Models]:
+) -> AsyncIterator["Catalog"]:
     """The models of `providers`, as `resolve_providers` gave them. Connects on the first call."""
-    catalog = _Catalog(providers, default)
+    catalog = Catalog(providers, default)
     try:
         yield catalog
     finally:
         await catalog.aclose()
 
 
-class _Catalog:
+class Catalog:
     def __init__(self, providers: Mapping[str, ProviderSettings], default: str) -> None:
         self._providers = providers
         self._default = default
         self._endpoints: dict[str, Endpoint] = {}
+        self._replaced: list[Endpoint] = []
 
     def get(self, name: str | None = None, /) -> Model:
         name = name or self._default
@@ -66,8 +67,13 @@ class _Catalog:
                 found.append(self.get(name).info)
         return found
 
+    def reconfigure(self, providers: Mapping[str, ProviderSettings]) -> None:
+        """From the next call on. Calls under way go on as they began."""
+        self._replaced += self._endpoints.values()
+        self._providers, self._endpoints = providers, {}
+
     async def aclose(self) -> None:
-        for endpoint in list(self._endpoints.values()):
+        for endpoint in [*self._endpoints.values(), *self._replaced]:
             await endpoint.aclose()
 
     def _endpoint(self, name: str) -> "Endpoint":
