@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from tercet.runtime import board_commands
+from tercet.runtime import a2a_commands, board_commands
 
 if TYPE_CHECKING:
     from tercet.runtime.settings import Settings
@@ -111,6 +111,9 @@ def main() -> None:
     """An actor-model agent runtime."""
 
 
+main.add_command(a2a_commands.card)
+main.add_command(a2a_commands.send)
+main.add_command(a2a_commands.task)
 main.add_command(board_commands.board)
 main.add_command(board_commands.mcp)
 

@@ -23,6 +23,7 @@ class Exit(IntEnum):
     UNREACHABLE = 4
     REFUSED = 5
     CANCELED = 6
+    UNFINISHED = 7
     PIPE_CLOSED = 141
 
 
@@ -60,7 +61,7 @@ def one_line(text: str) -> str:
 
 
 def read_stdin(max_bytes: int) -> str:
-    data = sys.stdin.buffer.read(max_bytes + 1)
+    data = sys.stdin.buffer.read(max_bytes + 1) if sys.stdin else b""
     if len(data) > max_bytes:
         raise InvalidRequest(f"Stdin has over {max_bytes} bytes, more than can be sent.")
     try:
