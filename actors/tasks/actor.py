@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from ..content import agent_message, new_id
 from ..courier import Nudge
-from ..errors import TaskNotCancelable, TaskNotFound
-from ..events import ArtifactUpdate, StatusUpdate, Task
+from ..errors import TaskNotFound
+from ..events import ArtifactUpdate, Task
 from ..kernel import Actor, ActorError, Refused, Reply, Timer, WhenIdle
 from ..lifecycle import ACTIVE, PAUSED, TERMINAL, TaskState
 from ..sessions.messages import Enqueue, Open, Withdraw
@@ -27,6 +27,7 @@ from ..storage.records import Owner, SessionKey, TaskRecord, WebhookKey, Write
 from ..storage.writer import Claim, Flush, Save, Saved
 from . import intake
 from . import messages as mail
+from .audience import Audience
 from .contents import Contents
 from .ledger import Ledger
 
@@ -49,6 +50,7 @@ _CANCELED = mail.Outcome(TaskState.CANCELED)
 
 class TaskActor(Actor[mail.TaskMail]):
     _ledger: Ledger
+    _audience: Audience
 
     def __init__(self, task_id: str, services: "Services") -> None:
         self._id = task_id
@@ -56,9 +58,6 @@ class TaskActor(Actor[mail.TaskMail]):
         self._loaded = False
         self._reins: mail.Reins | None = None
         self._save_timer: Timer | None = None
-        self._senders: list[Reply[Task]] = []
-        self._cancellers: list[Reply[Task]] = []
-        self._followers: set[object] | None = None
 
     async def receive(self, message: mail.TaskMail) -> None:
         match message:
@@ -93,7 +92,7 @@ class TaskActor(Actor[mail.TaskMail]):
                 self._answer(message, None)  # Waits for notes that another checkpoint took.
             case mail.Follow():
                 await self._admit(message.owner)
-                self._follow(message)
+                self._audience.follow(message, self.defer(message), halted=self._services.halted)
             case mail.Get(owner):
                 await self._admit(owner)
                 self._answer(message, self._ledger.snapshot())
@@ -109,8 +108,8 @@ class TaskActor(Actor[mail.TaskMail]):
         match message:
             case mail.Webhooks():
                 await self._change_webhooks(message)
-            case mail.Unfollow(follower) if self._followers:
-                self._followers.discard(follower)
+            case mail.Unfollow(follower) if self._loaded:
+                self._audience.remove_follower(follower)
             case mail.Progress(status) if self._reins is not None:
                 self._ledger.move(TaskState.WORKING, status)
             case mail.SaveNow() if self._loaded:
@@ -123,20 +122,18 @@ class TaskActor(Actor[mail.TaskMail]):
                 with suppress(TaskNotFound):
                     await self._load(reason)
             case mail.Halt() if self._loaded:
-                ledger = self._ledger
                 self._go_public()
-                self._answer_senders(mail.Outcome(ledger.state))
-                ledger.outbox.once_stored(partial(ledger.feed.dismiss, ledger.record.status))
+                self._audience.dismiss()
                 self._answer(message, None)
 
     def when_idle(self) -> WhenIdle:
         if not self._loaded:
             return "retire"
-        ledger = self._ledger
-        if ledger.state in ACTIVE or self._followers or not ledger.outbox.is_empty:
+        ledger, followers = self._ledger, self._audience.followers
+        if ledger.state in ACTIVE or followers or not ledger.outbox.is_empty:
             return "stay"
         worth_keeping = (
-            (self._followers is not None or ledger.state in PAUSED)
+            (followers is not None or ledger.state in PAUSED)
             and ledger.feed.bytes < _LINGER_BYTES
             and self._services.clock.now() - ledger.record.status.at < self._services.linger
         )
@@ -154,6 +151,7 @@ class TaskActor(Actor[mail.TaskMail]):
     def _open(self, record: TaskRecord, contents: Contents, epoch: int) -> None:
         services = self._services
         self._ledger = Ledger(record, contents, epoch, services.name_feed(), services.clock)
+        self._audience = Audience(self._ledger)
         self._loaded = True
 
     async def _create(self, submission: mail.Submission) -> None:
@@ -163,19 +161,7 @@ class TaskActor(Actor[mail.TaskMail]):
             epoch = services.store.epoch
         else:
             epoch = await services.writer.ask(Claim(session))
-        now = services.clock.now()
-        status = StatusUpdate(TaskState.SUBMITTED, now)
-        record = TaskRecord(
-            self._id,
-            session,
-            now,
-            status,
-            parent=submission.parent,
-            board=submission.board,
-            attended=submission.attended,
-            hops=submission.hops,
-        )
-        self._open(record, Contents(), epoch)
+        self._open(intake.new_record(submission, session, services.clock.now()), Contents(), epoch)
 
     async def _exists(self, owner: Owner) -> bool:
         with suppress(TaskNotFound):
@@ -198,7 +184,7 @@ class TaskActor(Actor[mail.TaskMail]):
     def _recover(self, reason: str) -> None:
         self._reins, state = None, self._ledger.state
         attended = self._ledger.record.attended is not None
-        if self._cancellers or (attended and state is TaskState.SUBMITTED):
+        if self._audience.cancellers or (attended and state is TaskState.SUBMITTED):
             self._settle(_CANCELED)
         elif state is TaskState.WORKING and (attended or not self._traits.resumable):
             self._settle(mail.Outcome(TaskState.FAILED, agent_message(reason)))
@@ -232,7 +218,7 @@ class TaskActor(Actor[mail.TaskMail]):
             if refusal := intake.objection(
                 submission, self._ledger, self._reins, steerable=steerable
             ):
-                return self._refuse(self.defer(request), refusal)
+                return self._audience.refuse(self.defer(request), refusal)
         ledger = self._ledger
         if submission.webhook is not None:
             ledger.change_webhooks(submission.webhook)
@@ -259,12 +245,12 @@ class TaskActor(Actor[mail.TaskMail]):
         ledger = self._ledger
         if isinstance(request, mail.Start):
             self._go_public()
-            self._add_follower(request.follower)
+            self._audience.add_follower(request.follower)
             self._answer(request, ledger.feed.snapshot_page(ledger.snapshot()))
         elif ledger.state not in ACTIVE:
             self._answer(request, ledger.snapshot())
         else:
-            self._senders.append(self.defer(request))
+            self._audience.senders.append(self.defer(request))
             if ledger.outbox.private:
                 self._save_timer = self.after(_PRIVATE_SECONDS, mail.SaveNow())
 
@@ -285,36 +271,15 @@ class TaskActor(Actor[mail.TaskMail]):
                 self._services.couriers[WebhookKey(self._id, webhook_id)].tell_nowait(Nudge())
 
     def _cancel(self, reply: Reply[Task]) -> None:
-        self._cancellers.append(reply)
+        self._audience.cancellers.append(reply)
         if self._ledger.state in TERMINAL:
-            self._answer_cancellers(done=False)
+            self._audience.answer_cancellers(done=False)
         elif self._reins is not None:
             self._reins.end(_CANCELED)
         else:
             if self._wants_turn:
                 self._tell_session(Withdraw(self._id))
             self._settle(_CANCELED)
-
-    def _add_follower(self, follower: object | None) -> None:
-        if follower is not None:
-            self._followers = self._followers or set()
-            self._followers.add(follower)
-
-    def _follow(self, request: mail.Follow) -> None:
-        self._add_follower(request.follower)
-        ledger, feed, cursor = self._ledger, self._ledger.feed, request.cursor
-        if cursor is None or not feed.holds(cursor):
-            return self._answer(request, feed.snapshot_page(ledger.snapshot()))
-        reply = self.defer(request)
-        if cursor == feed.end:
-            if ledger.state in TERMINAL or (ledger.state in PAUSED and not request.through_pause):
-                return reply.resolve(feed.empty_page(cursor, final=True))
-            if self._services.halted:
-                return reply.resolve(feed.parting_page(ledger.record.status))
-        if request.wait:
-            feed.answer(reply, cursor.number)
-        else:
-            reply.resolve(feed.empty_page(cursor, final=False))
 
     # The turn.
 
@@ -348,7 +313,7 @@ class TaskActor(Actor[mail.TaskMail]):
         self._ledger.add_changes(changes)
 
     def _finish(self, outcome: mail.Outcome) -> None:
-        if self._cancellers and outcome.state not in TERMINAL:
+        if self._audience.cancellers and outcome.state not in TERMINAL:
             outcome = _CANCELED
         if outcome.state is TaskState.WORKING:
             self._reins = None
@@ -363,36 +328,11 @@ class TaskActor(Actor[mail.TaskMail]):
         self._reins = None
         self._ledger.settle(outcome.state, outcome.message)
         self._go_public()
-        self._answer_senders(outcome)
-        self._answer_cancellers(done=outcome.state is TaskState.CANCELED)
-
-    def _answer_senders(self, outcome: mail.Outcome) -> None:
-        outbox = self._ledger.outbox
-        while self._senders:
-            reply, task = self._senders.pop(), self._ledger.snapshot()
-            if len(task.history) > 1:  # Once a caller knows of a task, it stays one.
-                outbox.answer(reply, task)
-            elif outcome.refusal is not None:
-                self._refuse(reply, outcome.refusal)
-            else:
-                outbox.answer(
-                    reply, replace(task, direct=outcome.direct) if outcome.direct else task
-                )
-
-    def _answer_cancellers(self, *, done: bool) -> None:
-        ledger = self._ledger
-        while self._cancellers:
-            if done:
-                ledger.outbox.answer(self._cancellers.pop(), ledger.snapshot())
-            else:
-                refusal = TaskNotCancelable(f"Task {self._id} is already {ledger.state}.")
-                self._refuse(self._cancellers.pop(), refusal)
+        self._audience.answer_senders(outcome)
+        self._audience.answer_cancellers(done=outcome.state is TaskState.CANCELED)
 
     def _answer(self, request: Any, value: object) -> None:
         self._ledger.outbox.answer(self.defer(request), value)
-
-    def _refuse(self, reply: Reply[Any], refusal: Refused) -> None:
-        self._ledger.outbox.once_stored(partial(reply.fail, refusal))  # It tells of a state too.
 
     def _go_public(self) -> None:
         self._ledger.outbox.private = False

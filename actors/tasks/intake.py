@@ -1,12 +1,27 @@
-"""Whether a task can take a further message."""
+"""What a caller's message means to a task: its start, a repeat, or one it cannot take."""
 
 from ..errors import InvalidRequest, TaskNotWaiting
+from ..events import StatusUpdate
 from ..kernel import Refused
-from ..lifecycle import PAUSED, TERMINAL
+from ..lifecycle import PAUSED, TERMINAL, TaskState
+from ..storage.records import SessionKey, TaskRecord
 from .ledger import Ledger
 from .messages import Reins, Submission
 
 MAX_STEERING = 100
+
+
+def new_record(submission: Submission, session: SessionKey, now: float) -> TaskRecord:
+    return TaskRecord(
+        submission.task_id,
+        session,
+        now,
+        StatusUpdate(TaskState.SUBMITTED, now),
+        parent=submission.parent,
+        board=submission.board,
+        attended=submission.attended,
+        hops=submission.hops,
+    )
 
 
 def is_repeat(submission: Submission, ledger: Ledger) -> bool:
