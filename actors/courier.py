@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from .errors import StoreError
 from .events import Task
 from .kernel import Actor, ActorError, Restart, WhenIdle
-from .storage.records import Delivered, Notification, Webhook, WebhookKey
+from .storage.records import Delivered, Webhook, WebhookKey
 from .storage.writer import Commit
 from .tasks.contents import snapshot_of
 
@@ -31,6 +31,8 @@ GIVE_UP_SECONDS = 24 * 3600
 
 _BACKOFF = Restart(min_delay=0.5, max_delay=300)
 _BATCH = 100
+_FRESH_SECONDS = 1.0
+"""How long a webhook is used before it is read again: it may have been changed or deleted."""
 
 
 class NotDelivered(Exception):
@@ -47,6 +49,7 @@ class Courier(Actor[Nudge]):
         self._services = services
         self._running = False
         self._nudged = False
+        self._failures = 0
 
     async def receive(self, message: Nudge) -> None:
         self._nudged = True
@@ -58,41 +61,36 @@ class Courier(Actor[Nudge]):
         return "retire"
 
     async def _run(self) -> None:
-        failures = 0
         while self._nudged:
             self._nudged = False
             try:
-                if await self._deliver_some():
-                    self._nudged, failures = True, 0
+                self._nudged = await self._deliver_some() or self._nudged
             except (NotDelivered, StoreError, ActorError) as error:
-                if not failures:
+                if not self._failures:
                     log.warning(
                         "webhook failed", extra={"task": self._key.task_id, "reason": str(error)}
                     )
-                await trio.sleep(_BACKOFF.delay(failures))
-                self._nudged, failures = True, failures + 1
+                await trio.sleep(_BACKOFF.delay(self._failures))
+                self._nudged, self._failures = True, self._failures + 1
         self._running = False
 
     async def _deliver_some(self) -> bool:
         services, key = self._services, self._key
         pending = await services.store.load_notifications(key, _BATCH)
-        # Read anew for each attempt, since the webhook may have been changed or deleted.
         if not pending or (stored := await services.store.load_task(key.task_id)) is None:
             return False
         webhook = next((each for each in stored.record.webhooks if each.id == key.webhook_id), None)
-        done: Notification | None = None
-        try:
-            for notification in pending:
-                if webhook is not None:
-                    await self._deliver(
-                        webhook, replace(snapshot_of(stored), status=notification.status)
-                    )
-                done = notification
-        except NotDelivered:
-            if done is None:
-                raise
-        assert done is not None
-        await services.writer.ask(Commit(Delivered(key, done.position)))
+        if webhook is None:
+            await services.writer.ask(Commit(Delivered(key, pending[-1].position)))
+            return True
+        task, stale_at = snapshot_of(stored), trio.current_time() + _FRESH_SECONDS
+        for notification in pending:
+            await self._deliver(webhook, replace(task, status=notification.status))
+            # One by one, so that a crash repeats only the last, and no state is seen to go back.
+            await services.writer.ask(Commit(Delivered(key, notification.position)))
+            self._failures = 0
+            if trio.current_time() > stale_at:
+                break
         return True
 
     async def _deliver(self, webhook: Webhook, task: Task) -> None:

@@ -1,5 +1,6 @@
 """The addresses that the operator lets the server call."""
 
+import ipaddress
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ _URL = re.compile(
     r"(?P<path>/[^?#\\\x00-\x20\x7f]*)?(?P<query>[?#][^\x00-\x20\x7f]*)?",
     re.IGNORECASE | re.ASCII,
 )
+_DOTTED_QUAD = re.compile(r"([0-9]+\.){3}[0-9]+")
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -26,7 +28,7 @@ class Address(NamedTuple):
         """Raises `ValueError` for anything but a plain http or https URL."""
         address = cls._read(url)
         if address is None or address.scheme is None or "*" in address.host:
-            raise ValueError("it is not an http or https URL with an ASCII host and no password")
+            raise ValueError("it is not an http or https URL with a plain host and no password")
         return address
 
     @classmethod
@@ -39,7 +41,10 @@ class Address(NamedTuple):
         segments = tuple(filter(None, re.split(r"[/\\]", unquote(match["path"] or ""))))
         if (port or 0) > 65535 or any(each.partition(";")[0] == ".." for each in segments):
             return None
-        return cls(scheme, match["host"].lower().strip("[]").removesuffix("."), port, segments)
+        try:
+            return cls(scheme, _canonical(match["host"]), port, segments)
+        except ValueError:
+            return None
 
     def covers(self, other: "Address") -> bool:
         domain = self.host.removeprefix("*.")
@@ -68,6 +73,15 @@ class AllowList:
         except ValueError:
             return False
         return any(pattern.covers(address) for pattern in self._patterns)
+
+
+def _canonical(host: str) -> str:
+    """Raises `ValueError` for what looks like an IP address and is none."""
+    if host.startswith("["):
+        return str(ipaddress.IPv6Address(host[1:-1]))
+    if _DOTTED_QUAD.fullmatch(host):
+        return str(ipaddress.IPv4Address(host))
+    return host.lower().removesuffix(".")
 
 
 def _pattern(text: str) -> Address:

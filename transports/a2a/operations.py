@@ -61,7 +61,8 @@ class Operations:
     def _prepare(self, call: Invocation, request: SendRequest) -> Submission:
         message, webhook = request.message, None
         if request.push_config:
-            webhook = self._checked(webhooks.read_config(request.push_config, call.dialect.version))
+            self._need_push()
+            webhook = self._checked(webhooks.read_inline(request.push_config, call.dialect.version))
         if key := call.exchange.header(b"idempotency-key"):
             message = replace(message, idempotency_key=key)
         return self._hub.prepare(

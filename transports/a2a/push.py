@@ -27,7 +27,11 @@ if TYPE_CHECKING:
     import httpx2
 
 _TIMEOUT = 15.0
+_CONNECT_TIMEOUT = 5.0
+"""Leaves time for a host's other addresses."""
 _AT_ONCE_TO_A_HOST = 16
+_LOOKUPS_AT_ONCE = 16
+"""They run in trio's 40 shared threads, which agents need too."""
 _HOW_TO_ALLOW = "The operator can allow it with --allow (the setting `allow`)."
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -52,11 +56,19 @@ def is_public(host: str) -> bool:
     return address.is_global and not (address.is_multicast or address.is_reserved)
 
 
+class _Host:
+    """Each has its own limits, so that a dead one cannot take the places of the others."""
+
+    def __init__(self) -> None:
+        self.posts = trio.CapacityLimiter(_AT_ONCE_TO_A_HOST)
+        self.lookup = trio.Lock()
+
+
 class Pusher:
     def __init__(self, allowed: AllowList) -> None:
         self._allowed = allowed
-        # For each host, so that a dead one cannot take the places of the others.
-        self._limits: WeakValueDictionary[object, trio.CapacityLimiter] = WeakValueDictionary()
+        self._hosts: WeakValueDictionary[object, _Host] = WeakValueDictionary()
+        self._lookups = trio.CapacityLimiter(_LOOKUPS_AT_ONCE)
 
     def check(self, url: str) -> None:
         """When a webhook is registered. It looks nothing up: the answer could change anyway."""
@@ -69,27 +81,26 @@ class Pusher:
 
     async def deliver(self, webhook: Webhook, task: Task) -> None:
         address = Address.parse(webhook.url)
-        limit = self._limits.setdefault(address[:3], trio.CapacityLimiter(_AT_ONCE_TO_A_HOST))
-        async with limit:
+        host = self._hosts.setdefault((address.host, address.port), _Host())
+        async with host.posts:
             for body in _bodies(webhook, task):
                 with trio.move_on_after(_TIMEOUT) as timeout:
-                    await self._post(webhook, address, msgspec.json.encode(body))
+                    async with host.lookup, self._lookups:
+                        ips = await self._resolve(webhook, address)
+                    await self._post(webhook, address, ips, msgspec.json.encode(body))
                 if timeout.cancelled_caught:
                     raise NotDelivered(f"{address.host} did not answer within {_TIMEOUT:g} s.")
 
-    async def _post(self, webhook: Webhook, address: Address, body: bytes) -> None:
+    async def _post(self, webhook: Webhook, address: Address, ips: list[str], body: bytes) -> None:
         import httpx2  # Slow to import.
 
         url, problem = httpx2.URL(webhook.url), "it has no address"
         headers = {"host": url.netloc.decode(), **_headers(webhook)}
+        extensions = {"sni_hostname": address.host, "timeout": {"connect": _CONNECT_TIMEOUT}}
         # The address that was checked is the one dialled: no second look-up, proxy or redirect.
-        for ip in await self._resolve(webhook, address):
+        for ip in ips:
             request = httpx2.Request(
-                "POST",
-                url.copy_with(host=ip),
-                headers=headers,
-                content=body,
-                extensions={"sni_hostname": address.host},
+                "POST", url.copy_with(host=ip), headers=headers, content=body, extensions=extensions
             )
             try:
                 status = await self._send(request)

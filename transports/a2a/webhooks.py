@@ -16,6 +16,9 @@ _Long = Annotated[str, Meta(max_length=8192)]
 _SCHEME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 
+_UNNAMED = "default"
+"""A config without an id replaces itself, since clients repeat theirs with every message."""
+
 
 class Authentication(Wire):
     scheme: _Short | None = None
@@ -45,8 +48,7 @@ class Reference(Wire):
     push_notification_config_id: str | None = None
 
 
-def read_config(config: Any, version: str) -> Webhook:
-    config = config if isinstance(config, Config) else as_params(config, Config)
+def _read(config: Config, version: str, default_id: str) -> Webhook:
     auth = config.authentication or Authentication()
     scheme = auth.scheme or next(iter(auth.schemes or ()), None)
     for field, value, shape in (
@@ -59,18 +61,19 @@ def read_config(config: Any, version: str) -> Webhook:
                 INVALID_PARAMS, f"Invalid params: `{field}` cannot go in an HTTP header."
             )
     secrets = config.token or None, scheme, auth.credentials or None
-    return Webhook(config.id or new_id(), config.url, version, *secrets)
+    return Webhook(config.id or default_id, config.url, version, *secrets)
+
+
+def read_inline(config: Any, version: str) -> Webhook:
+    return _read(as_params(config, Config), version, _UNNAMED)
 
 
 def read_create(params: Any, version: str) -> tuple[str, Webhook]:
     if version == "1.0":
         config = as_params(params, Config)
-        return _required(config.task_id, "taskId"), read_config(config, version)
+        return _required(config.task_id, "taskId"), _read(config, version, new_id())
     wrapped = as_params(params, Config03)
-    config = wrapped.push_notification_config
-    # A 0.3 client that gives no id reads the config back with none, and replaces it the same way.
-    config.id = config.id or wrapped.task_id
-    return wrapped.task_id, read_config(config, version)
+    return wrapped.task_id, _read(wrapped.push_notification_config, version, _UNNAMED)
 
 
 def read_reference(params: Any, version: str) -> tuple[str, str | None]:
