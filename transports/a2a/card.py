@@ -1,9 +1,11 @@
 """The agent card: one document that clients of every generation can read."""
 
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
+from wsgiref.handlers import format_date_time
 
 import msgspec
 
@@ -28,6 +30,7 @@ class Card:
         self._input_modes = input_modes
         self.has_extended = needs_token
         """Only where there is someone to keep it from."""
+        self._since = format_date_time(time.time()).encode()
         self._encoded = lru_cache(16)(self._encode)
 
     def url_for(self, exchange: Exchange) -> str:
@@ -75,9 +78,14 @@ class Card:
 
     async def serve(self, exchange: Exchange) -> None:
         body, etag = self._encoded(self.url_for(exchange))
-        headers = [(b"etag", etag), (b"cache-control", b"max-age=300")]
-        known = exchange.headers.get(b"if-none-match", b"")
-        if etag in known or known == b"*":
+        headers = [
+            (b"etag", etag),
+            (b"last-modified", self._since),
+            (b"cache-control", b"max-age=300"),
+        ]
+        asked = exchange.headers
+        known = asked.get(b"if-none-match") or asked.get(b"if-modified-since", b"")
+        if etag in known or known in (b"*", self._since):
             await exchange.respond(304, headers=headers)
         else:
             await exchange.respond(200, body, [*headers, (b"content-type", b"application/json")])

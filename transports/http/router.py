@@ -47,19 +47,19 @@ class Router:
                 await send({"type": f"{(await receive())['type']}.complete"})
 
     def _route(self, exchange: Exchange) -> Awaitable[None]:
+        method = exchange.scope["method"]
         if self._prefix:
-            self._take_off_prefix(exchange)
+            self._take_off_prefix(method, exchange)
         # Probes tell nothing, and orchestrators send them under any name.
         if exchange.path not in _PROBES:
             self._access.check_site(exchange)
-        method = exchange.scope["method"]
         handler = self._routes.get((method, exchange.path)) if "*" not in exchange.path else None
         handler = handler or self._fallback(method, exchange)
         return handler(exchange)
 
     def _route_upgrade(self, exchange: Exchange) -> Awaitable[None]:
         self._access.check_site(exchange)
-        self._take_off_prefix(exchange)
+        self._take_off_prefix("WEBSOCKET", exchange)
         for path in self._matches(exchange.path):
             if path in self._sockets:
                 return self._sockets[path](exchange)
@@ -90,9 +90,19 @@ class Router:
         found = ((route, pattern.fullmatch(path)) for route, pattern in self._patterns.items())
         return {path: ()} | {route: match.groups() for route, match in found if match}
 
-    def _take_off_prefix(self, exchange: Exchange) -> None:
+    def _take_off_prefix(self, method: str, exchange: Exchange) -> None:
         if f"{exchange.path}/".startswith(f"{self._prefix}/"):
-            exchange.path = exchange.path[len(self._prefix) :] or "/"
+            rest = exchange.path[len(self._prefix) :] or "/"
+            # Under a prefix such as /tasks or /agent, a path may only look as if it still had it.
+            if self._serves(method, rest) or not self._serves(method, exchange.path):
+                exchange.path = rest
+
+    def _serves(self, method: str, path: str) -> bool:
+        if method == "WEBSOCKET":
+            return not self._sockets.keys().isdisjoint(self._matches(path))
+        return (method, path) in self._routes or any(
+            (method, route) in self._routes for route in self._matches(path)
+        )
 
 
 async def _answer(exchange: Exchange, handler: Handler) -> None:
