@@ -14,7 +14,7 @@ from tercet.transports.models import (
     providers_from_environment,
     resolve_providers,
 )
-from tercet.transports.models.endpoint import proxy_for
+from tercet.transports.outbound import proxy_for
 
 LOOPBACK = "http://127.0.0.1:1"
 ENVIRON = {"DEEPSEEK_API_KEY": "sk-from-env", "DEEPSEEK_BASE_URL": LOOPBACK}

@@ -10,6 +10,7 @@ from wsgiref.handlers import format_date_time
 import msgspec
 
 from ..http.exchange import Exchange
+from .dialect import SAFE_RETRIES
 from .settings import A2aSettings, CardSettings
 
 
@@ -47,7 +48,11 @@ class Card:
             "name": settings.name,
             "description": settings.description,
             "version": settings.version,
-            "capabilities": {"streaming": True, "pushNotifications": self._push},
+            "capabilities": {
+                "streaming": True,
+                "pushNotifications": self._push,
+                "extensions": [SAFE_RETRIES],
+            },
             "defaultInputModes": self._input_modes,
             "defaultOutputModes": ["text/plain"],
             "skills": settings.skills + (settings.extended_skills if extended else ()),

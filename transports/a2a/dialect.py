@@ -22,6 +22,13 @@ Count = Annotated[int, Meta(ge=0)]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
 Name = Annotated[str, Meta(min_length=1)]
 
+SAFE_RETRIES = {
+    "uri": "urn:tercet:a2a:safe-retries:1",
+    "description": "A send repeated with its Idempotency-Key header gives the first task, and a "
+    "subscription with a Last-Event-ID header goes on after that event or starts with the task.",
+}
+"""An optional extension in a card. It needs no activation."""
+
 
 class Wire(Struct, rename="camel", omit_defaults=True, gc=False):
     """Unknown fields are ignored, as both generations ask."""
@@ -134,6 +141,8 @@ class Dialect(ABC, Generic[P]):
     message_type: ClassVar[type[Message]]
     task_type: ClassVar[type[Task]]
     roles: ClassVar[Mapping[str, str]]
+    without_waiting: ClassVar[Configuration]
+    """What a client sends to have its task back at once."""
     state_names: ClassVar[Mapping[TaskState, str]]
     states: ClassVar[Mapping[str | int, TaskState | None]]
     """By every spelling. None stands for "unspecified"."""
@@ -194,7 +203,7 @@ class Dialect(ABC, Generic[P]):
         return wire
 
     def write_message(
-        self, message: content.Message, task_id: str | None, context_id: str
+        self, message: content.Message, task_id: str | None, context_id: str | None
     ) -> Message:
         return self.message_type(
             message.id,

@@ -59,6 +59,7 @@ class Version03(dialect.Dialect[Part]):
     message_type = Message
     task_type = Task
     roles = {"user": "user", "agent": "agent"}
+    without_waiting = Configuration(blocking=False)
     state_names = {state: state.value for state in TaskState}
     states = {"unknown": None, **{state.value: state for state in TaskState}}
 

@@ -72,6 +72,7 @@ class Version1(dialect.Dialect[Part]):
     message_type = Message
     task_type = Task
     roles = {"user": "ROLE_USER", "agent": "ROLE_AGENT"}
+    without_waiting = Configuration(return_immediately=True)
     state_names = _STATE_NAMES
     states = {
         "TASK_STATE_UNSPECIFIED": None,
@@ -82,13 +83,13 @@ class Version1(dialect.Dialect[Part]):
 
     def normalize(self, params: Any) -> Any:
         """Protobuf's JSON may also name fields in snake case. Users' own data is left alone."""
-        if type(params := _in_camel_case(params)) is dict:
+        if type(params := in_camel_case(params)) is dict:
             if "configuration" in params:
-                params["configuration"] = _in_camel_case(params["configuration"])
+                params["configuration"] = in_camel_case(params["configuration"])
             if type(params.get("message")) is dict:
-                message = params["message"] = _in_camel_case(params["message"])
+                message = params["message"] = in_camel_case(params["message"])
                 if type(message.get("parts")) is list:
-                    message["parts"] = [_in_camel_case(part) for part in message["parts"]]
+                    message["parts"] = [in_camel_case(part) for part in message["parts"]]
         return params
 
     def read_send(self, params: Any) -> SendRequest:
@@ -100,7 +101,7 @@ class Version1(dialect.Dialect[Part]):
             message.task_id,
             not configuration.return_immediately,
             configuration.history_length,
-            _in_camel_case(configuration.task_push_notification_config),
+            in_camel_case(configuration.task_push_notification_config),
         )
 
     def read_part(self, part: Part) -> content.Part:
@@ -148,7 +149,7 @@ class Version1(dialect.Dialect[Part]):
         )
 
 
-def _in_camel_case(fields: Any) -> Any:
+def in_camel_case(fields: Any) -> Any:
     if type(fields) is not dict or "_" not in "".join(fields):
         return fields
     return {re.sub("_(.)", lambda m: m[1].upper(), name): value for name, value in fields.items()}

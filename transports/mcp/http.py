@@ -8,7 +8,7 @@ import httpx2
 import trio
 from mcp.client.streamable_http import streamable_http_client
 
-from ..models.endpoint import proxy_for
+from ..outbound import proxy_for
 from .link import MAX_MESSAGE_BYTES, TOO_LARGE, Link
 from .settings import McpSettings
 from .stdio import Send

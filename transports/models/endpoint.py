@@ -7,11 +7,9 @@ a stack. Going without a client also means no redirects, no cookies and no URLs 
 
 import base64
 import errno
-import ipaddress
 import ssl
-import urllib.request
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import httpx2
@@ -19,6 +17,7 @@ import trio
 
 from tercet.actors.model import ModelNotConfigured
 
+from ..outbound import causes, proxy_for, tls_context
 from .failures import AttemptFailed, refusal
 from .settings import ProviderSettings, key_setting
 
@@ -124,16 +123,16 @@ class Endpoint:
         return refusal(response.status_code, bytes(body), retry_after, setting)
 
     def _network_failure(self, error: httpx2.TransportError) -> AttemptFailed:
-        causes = list(_causes(error))
-        quote = str(causes[-1]) or str(error)
+        found = list(causes(error))
+        quote = str(found[-1]) or str(error)
         check = f"base_url in [providers.{self._name}]" + (" and the proxy" if self._proxy else "")
-        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in found):
             advice = "To trust a private authority, set SSL_CERT_FILE."
             return AttemptFailed("has a certificate that is not trusted", quote, advice=advice)
-        if any(isinstance(cause, ConnectionRefusedError) for cause in causes):
+        if any(isinstance(cause, ConnectionRefusedError) for cause in found):
             advice = f"Start the server, or check {check}."
             return AttemptFailed("has nothing listening", advice=advice, retry=True)
-        if any(isinstance(cause, OSError) and cause.errno == errno.EMFILE for cause in causes):
+        if any(isinstance(cause, OSError) and cause.errno == errno.EMFILE for cause in found):
             advice = "Raise the limit on open files (ulimit -n)."
             return AttemptFailed("cannot be reached", quote, advice=advice, retry=True)
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
@@ -171,36 +170,10 @@ async def _read(response: httpx2.Response, receive: Callable[[bytes], bool]) -> 
         raise failure
 
 
-def proxy_for(url: httpx2.URL) -> str | None:
-    """The proxy that the environment names for `url`. This machine is always reached directly."""
-    try:
-        address = ipaddress.ip_address(url.host)
-        local = address.is_loopback or address.is_unspecified
-    except ValueError:
-        local = f".{url.host}".endswith(".localhost")
-    if local or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
 def _tls_context(url: httpx2.URL) -> ssl.SSLContext:
-    if url.scheme == "http":
-        # httpx2 would load the trusted certificates, which is slow, and never look at them.
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        return httpx2.create_ssl_context()
+        return tls_context(url)
     except OSError as error:
         raise ModelNotConfigured(
             f"The trusted certificates cannot be loaded: {error}. Check SSL_CERT_FILE."
         ) from None
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    yield error
-    if isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from _causes(member)
-    elif cause := error.__cause__ or error.__context__:
-        yield from _causes(cause)
