@@ -21,9 +21,7 @@ _CHANGES = _EDITS | {tool.name for tool in SHELL_TOOLS}
 def at_desk(setup: Setup, desk: Desk) -> Setup:
     async def tools(turn: Turn) -> Sequence[Tool]:
         own = [*await setup.tools(turn)]
-        if desk.mode == "read-only":
-            own = [tool for tool in own if tool.name not in _CHANGES]
-        elif desk.widens and not any(tool.name in _CHANGES for tool in own):
+        if desk.widens and not any(tool.name in _CHANGES for tool in own):
             own += (*WRITE_TOOLS, *SHELL_TOOLS)
         lent, problems = await desk.tools()
         for problem in problems if turn.parent is None else ():
@@ -33,8 +31,14 @@ def at_desk(setup: Setup, desk: Desk) -> Setup:
     approvals = setup.approvals
     if desk.approves:
         approvals = msgspec.structs.replace(approvals, by="operator", timeout=math.inf)
-    rules = _ByMode(setup.rules, desk)
-    return replace(setup, workspace=desk.workspace, tools=tools, rules=rules, approvals=approvals)
+    return replace(
+        setup,
+        workspace=desk.workspace,
+        tools=tools,
+        rules=_ByMode(setup.rules, desk),
+        approvals=approvals,
+        withheld=lambda: _CHANGES if desk.mode == "read-only" else (),
+    )
 
 
 class _ByMode:

@@ -67,7 +67,7 @@ class Call:
         self.workspace = job.workspace
         self.seen: ChainMap[str, str] = ChainMap({}, job.transcript.seen)
         self.open_call = open_call
-        self._tool = job.tools.get(open_call.call.name)
+        self._tool = job.all_tools.get(open_call.call.name)
         self._result_limit = result_limit
         self._until_question = trio.CancelScope()
         self._arguments = parse_arguments(open_call.call.arguments)
@@ -110,6 +110,8 @@ class Call:
         if tool is None:
             known = ", ".join(self.job.tools) or "none"
             raise ToolError(f"There is no tool {self.update.name!r}. The tools are: {known}.")
+        if tool.name not in self.job.tools:
+            raise ToolError("The user has this session in read-only mode, so this tool is off.")
         if isinstance(self._arguments, ToolError):
             raise self._arguments
         if self.job.setup.rules.verdict(tool.name) == "deny":
@@ -165,7 +167,7 @@ class Call:
         self, *, command: str | None = None, path: str | None = None, diff: str | None = None
     ) -> None:
         assert self._tool is not None
-        update, root = self.update, self.job.setup.workspace.root
+        update, root = self.update, self.job.rules_root
         if path is not None and Path(path).is_relative_to(root):
             path = Path(path).relative_to(root).as_posix()
         proposal = Proposal(

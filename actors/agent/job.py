@@ -1,7 +1,8 @@
 """What the parts of the tool-using agent share during one turn."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 from ..model import Usage
@@ -31,6 +32,8 @@ class Setup:
     limits: Limits
     approvals: ApprovalSettings
     rules: Judge
+    withheld: Callable[[], Collection[str]] = tuple
+    """The names of the tools that are off at this moment."""
 
 
 @dataclass(eq=False)
@@ -60,7 +63,19 @@ class Job:
     tree: Tree
     workspace: Workspace
     """The setup's, or a subagent's own folder in it."""
-    tools: Mapping[str, Tool]
+    all_tools: Mapping[str, Tool]
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        if not (withheld := self.setup.withheld()):
+            return self.all_tools
+        return {name: tool for name, tool in self.all_tools.items() if name not in withheld}
+
+    @property
+    def rules_root(self) -> Path:
+        """What the paths in rules are relative to, in whichever folder of it the agent works."""
+        workspace = self.setup.workspace
+        return workspace.top_of(workspace.root)
 
     def spend(self, usage: Usage) -> None:
         spent = self.tree.spent

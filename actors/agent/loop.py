@@ -80,9 +80,13 @@ class _Loop:
         self._turn = job.turn
         self._transcript = job.transcript
         self._round: Round = job.transcript.round
-        self._frame = Prompt((), system_prompt(job), [tool.spec for tool in job.tools.values()])
-        self._overhead = len(msgspec.json.encode(self._frame)) // 4
         self._warning: str | None = None
+        self._make_frame()
+
+    def _make_frame(self) -> None:
+        tools = self._tools = self._job.tools
+        self._frame = Prompt((), system_prompt(self._job), [tool.spec for tool in tools.values()])
+        self._overhead = len(msgspec.json.encode(self._frame)) // 4
 
     async def run(self) -> None:
         while True:
@@ -147,6 +151,8 @@ class _Loop:
     async def _step(self) -> None:
         job, turn = self._job, self._turn
         model, effort = session_model(turn, job.setup.reasoning_effort)
+        if job.tools.keys() != self._tools.keys():  # The user has changed the permission mode.
+            self._make_frame()
         frame = replace(self._frame, reasoning_effort=effort)
         compactor = Compactor(job, model, frame, self._overhead)
         await compactor.make_room()

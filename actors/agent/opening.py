@@ -12,7 +12,7 @@ from .desk import Desk
 from .files import briefings
 from .files.skills import find_skills
 from .job import Job, Setup, Tree
-from .prompting import why_unreadable
+from .prompting import title_for, why_unreadable
 from .team import Charter
 from .transcript import Transcript
 
@@ -25,8 +25,6 @@ _SUBAGENT = (
     "You are the subagent {name!r}, working for another agent. Nobody can answer questions. "
     "Only your last message is passed on, so make it complete."
 )
-_TITLE_WORDS = 5
-_TITLE_LENGTH = 40
 
 
 class Choices(Struct, rename="camel", forbid_unknown_fields=True):
@@ -58,7 +56,7 @@ async def open_job(turn: Turn, setup: Setup, tree: Tree) -> tuple[Job, Choices]:
             await turn.configure(model=charter.model, reasoning_effort=charter.reasoning_effort)
     if problem := why_unreadable(turn.message, turn.models.get(turn.options.model).info):
         await turn.refuse_content(problem)
-    if turn.parent is None and turn.options.title is None and (title := _title(turn.text)):
+    if turn.parent is None and turn.options.title is None and (title := title_for(turn.text)):
         await turn.configure(title=title)
         await turn.emit(Titled(title))
 
@@ -128,8 +126,3 @@ async def _brief(job: Job) -> None:
         text = job.turn.redact(text)
         if key not in known or known[key].text != text:
             notes.Briefed(key, text).add_to(job.turn)
-
-
-def _title(text: str) -> str:
-    words = " ".join(text[:1000].split()[:_TITLE_WORDS])
-    return "".join(filter(str.isprintable, words))[:_TITLE_LENGTH].strip()

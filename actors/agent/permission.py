@@ -50,7 +50,7 @@ def _scope(job: Job, proposal: Proposal) -> str:
     if proposal.command is not None:
         return f"{proposal.tool}: {proposal.command!r} in {str(job.workspace.root)!r}"
     if proposal.path is not None:
-        return f"changes to {str(job.setup.workspace.root / proposal.path)!r}"
+        return f"changes to {str(job.rules_root / proposal.path)!r}"
     return f"every call of {proposal.tool}"
 
 

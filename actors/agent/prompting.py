@@ -19,6 +19,8 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 _IMAGE_TOKENS = 1000
+_TITLE_WORDS = 5
+_TITLE_LENGTH = 40
 
 CUT_OFF = {
     "length": ("The reply is incomplete: the model reached its output limit.", "max_tokens"),
@@ -79,6 +81,11 @@ def abridge(text: str, limit: int) -> str:
         return text
     head, tail = text[: limit - limit // 5], text[len(text) - limit // 5 :]
     return f"{head}\n[{len(text) - limit} characters are left out here.]\n{tail}"
+
+
+def title_for(text: str) -> str:
+    words = " ".join(text[:1000].split()[:_TITLE_WORDS])
+    return "".join(filter(str.isprintable, words))[:_TITLE_LENGTH].strip()
 
 
 def _show(part: Part) -> str | Image:

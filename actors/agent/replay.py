@@ -19,6 +19,7 @@ from .transcript import call_id
 def replay(log: Iterable[LogEntry]) -> Iterator[Message | Activity]:
     steps = 0
     stepped = False
+    task_id = None
     unreturned: dict[int, ToolCall] = {}
 
     def interrupted() -> Iterator[ToolUpdate]:
@@ -28,6 +29,9 @@ def replay(log: Iterable[LogEntry]) -> Iterator[Message | Activity]:
 
     for entry in log:
         if isinstance(entry, Asked):
+            if entry.task_id != task_id:  # The last one may have been killed, or left paused.
+                yield from interrupted()
+                task_id, stepped = entry.task_id, False
             yield entry.message
         elif isinstance(entry, Answered):
             if entry.message is not None and not stepped:

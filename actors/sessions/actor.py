@@ -184,6 +184,8 @@ class SessionActor(Actor[SessionMail]):
         reins.steering[:0] = brief.messages[logged or 1 :]
         attended = self._attended = brief.record.attended is not None
         turn = Turn(self._services, conversation, task, brief, reins)
+        if attended and brief.record.parent is None:
+            await turn.checkpoint()  # What a person has typed must outlast a kill.
         outcome = reins.outcome = await self._call_agent(turn, reins, attended)
         try:
             state = conversation.take_changed_state()

@@ -9,6 +9,7 @@ from tercet.actors.agent.files.skills import find_skills
 from tercet.actors.board import Board
 
 from . import wire
+from .backend import Backend
 
 _BUILT_IN = [
     wire.Command("compact", "Replace the conversation so far with a summary"),
@@ -17,7 +18,9 @@ _BUILT_IN = [
 _COMMAND = re.compile(r"\s*/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
 
 
-async def available(workspace: Workspace) -> list[wire.Command]:
+async def available(backend: Backend, workspace: Workspace) -> list[wire.Command]:
+    if not (backend.has_tools and backend.may_read):
+        return _BUILT_IN if backend.has_tools else []
     skills, _ = await trio.to_thread.run_sync(find_skills, workspace)
     taken = {command.name for command in _BUILT_IN}
     return _BUILT_IN + [

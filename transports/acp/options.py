@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 
-from tercet.actors.agent.desk import Mode
+from tercet.actors.agent.desk import Desk, Mode
 from tercet.actors.model import ModelNotConfigured
-from tercet.actors.storage.records import SessionOptions
+from tercet.actors.storage.records import SessionKey, SessionOptions
 
+from ..jsonrpc import INVALID_PARAMS, RpcError
 from . import wire
 from .backend import Backend
 
@@ -44,6 +45,27 @@ def effort(backend: Backend, options: SessionOptions) -> str | None:
     offered = efforts(backend, options)
     wishes = (options.reasoning_effort, backend.reasoning_effort, _USUAL_EFFORT, *offered)
     return next((wish for wish in wishes if wish in offered), None)
+
+
+async def choose(
+    backend: Backend, key: SessionKey, desk: Desk, id: str | None, value: str
+) -> SessionOptions:
+    """The session's options, after setting one if `id` is given."""
+    chosen = await backend.hub.configure(key, {})
+    if id == "model" and value in model_names(backend, chosen):
+        if value in [info.name for info in backend.models.listed()]:  # Else it is the current one.
+            chosen = await backend.hub.configure(key, {"model": value})
+    elif id == "reasoning_effort" and value in efforts(backend, chosen):
+        chosen = await backend.hub.configure(key, {"reasoning_effort": value})
+    elif id == "mode" and backend.has_tools and value in modes(backend):
+        desk.mode = next(mode for mode in modes(backend) if mode == value)
+    elif id is not None:
+        problem = f"{value[:100]!r} is not a value of the option {id[:100]!r}"
+        raise RpcError(INVALID_PARAMS, f"Invalid params: {problem}.")
+    # What the editor shows must be what the model is sent.
+    if (shown := effort(backend, chosen)) not in (None, chosen.reasoning_effort):
+        chosen = await backend.hub.configure(key, {"reasoning_effort": shown})
+    return chosen
 
 
 def describe(backend: Backend, options: SessionOptions, mode: Mode) -> list[wire.Select]:

@@ -27,6 +27,14 @@ class Question(Struct):
     session_id: str
     call: wire.ToolCallFields
     approval: acts.Approval
+    calls: ToolCalls
+
+    def settle(self, *, allowed: bool) -> list[wire.Notification]:
+        """A proposal that belongs to no tool call is over once it has been decided."""
+        if self.approval.call_id is not None:
+            return []
+        update = self.calls.end(self.call.tool_call_id, "completed" if allowed else "failed")
+        return [wire.Notification(self.session_id, update)]
 
 
 Output = wire.Notification | Question
@@ -43,6 +51,7 @@ class Renderer:
         self._calls = ToolCalls(terminals=client.terminal_output)
         self._children: dict[str, Renderer] = {}
         self._running: set[str] = set()
+        self._artifact_ids: dict[str, str] = {}
 
     @property
     def child_ids(self) -> Iterator[str]:
@@ -65,6 +74,7 @@ class Renderer:
                 pass
             case StatusUpdate(TaskState.WORKING, _, message):
                 if message is not None:
+                    yield from self._tell(speech.commit())
                     yield from self._tell(
                         [wire.ThoughtChunk(as_block(p), message.id) for p in message.parts]
                     )
@@ -76,20 +86,28 @@ class Renderer:
 
     def finish(self, state: str) -> Iterator[Output]:
         """Leave nothing open. At a pause, the call that asks stays open for the answer."""
-        if state == TaskState.COMPLETED or state in PAUSED:
+        # The words of a failed attempt have been taken back by now, but its thoughts have not.
+        failed_after_speaking = state != TaskState.CANCELED and self._speech.holds_words
+        if state == TaskState.COMPLETED or state in PAUSED or failed_after_speaking:
             yield from self._tell(self._speech.commit())
         for id in list(self._running):
             yield from self._child_state(id, TaskState.CANCELED)
         if state not in PAUSED:
             yield from self._tell(self._calls.close())
 
+    def notice(self, text: str) -> wire.Update:
+        if self._client.notices:
+            return wire.Notice("warning", text)
+        return wire.MessageChunk(wire.Text(f"\n\n> {text}\n\n"), new_id())
+
     def _between_messages(self, event: object) -> Iterator[Output]:
         match event:
             case Message(id, role, parts):
                 kind = wire.UserChunk if role == "user" else wire.MessageChunk
                 yield from self._tell([kind(as_block(part), id) for part in parts])
-            case ArtifactUpdate(artifact):
-                id = new_id()
+            case ArtifactUpdate(artifact, append):
+                id = (append and self._artifact_ids.get(artifact.id)) or new_id()
+                self._artifact_ids[artifact.id] = id
                 yield from self._tell([wire.MessageChunk(as_block(p), id) for p in artifact.parts])
             case acts.Plan(todos):
                 entries = [wire.PlanEntry(todo.content, "medium", todo.status) for todo in todos]
@@ -98,10 +116,8 @@ class Renderer:
                 yield from self._tell([wire.Usage(used, size)])
             case acts.Titled(title):
                 yield from self._tell([wire.Title(title)])
-            case acts.Notice(text) if self._client.notices:
-                yield from self._tell([wire.Notice("warning", text)])
-            case acts.Notice(text):
-                yield from self._tell([wire.MessageChunk(wire.Text(f"> {text}\n\n"), new_id())])
+            case acts.Notice(text) if text:
+                yield from self._tell([self.notice(text)])
             case _:
                 yield from self._tool(event, "", "")
 
@@ -116,7 +132,7 @@ class Renderer:
                     prefix + (event.call_id or event.id), event, label
                 )
                 yield from self._tell(updates)
-                yield Question(self._session_id, call, event)
+                yield Question(self._session_id, call, event, self._calls)
             case acts.Delegated(name, task_id, activity=inner):
                 yield from self._tool(inner, f"{task_id}/", f"{label}[{name}] ")
 
@@ -125,8 +141,9 @@ class Renderer:
             yield from self._tool(news, "", "")
             return
         id = news.task_id
-        if id not in self._children:
-            self._children[id] = Renderer(id, self._client, hold=self._hold)
+        active = news.state in (None, TaskState.SUBMITTED, TaskState.WORKING)
+        if id not in self._children or (active and id not in self._running):
+            self._children.setdefault(id, Renderer(id, self._client, hold=self._hold))
             self._running.add(id)
             yield from self._tell([wire.Subagent(id, {"state": "running"}, news.name)])
         child = self._children[id]
@@ -137,7 +154,7 @@ class Renderer:
             yield from child._tell(child._speech.say(news.text))
         if news.activity is not None:
             yield from child.render(news.activity)
-        if news.state not in (None, TaskState.SUBMITTED, TaskState.WORKING):
+        if not active:
             yield from self._child_state(id, TaskState(news.state or ""))
 
     def _child_state(self, id: str, state: TaskState) -> Iterator[Output]:

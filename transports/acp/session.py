@@ -1,24 +1,24 @@
-"""One session that an editor has open. Its prompts run one at a time, each as a task."""
+"""One session that an editor has open. Its prompts come one at a time, and each runs as a task."""
 
 from contextlib import suppress
-from typing import Any
 
 import trio
 from msgspec.structs import replace
 
 from tercet.actors import activity as acts
 from tercet.actors.agent.desk import Desk
+from tercet.actors.agent.prompting import title_for
 from tercet.actors.agent.replay import replay
-from tercet.actors.content import Message, TextPart, agent_message, new_id
+from tercet.actors.content import Message, TextPart, agent_message
 from tercet.actors.errors import ApprovalNotFound, TaskNotCancelable, TaskNotFound
 from tercet.actors.events import Event, StatusUpdate
-from tercet.actors.kernel import open_plain_nursery
+from tercet.actors.kernel import ActorError, Refused, open_plain_nursery
 from tercet.actors.lifecycle import PAUSED, TaskState
-from tercet.actors.storage.records import SessionKey
+from tercet.actors.storage.records import SessionKey, SessionOptions
 
 from ..jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from ..peer import Peer
-from . import commands, options, wire
+from . import asking, commands, options, wire
 from .backend import Backend
 from .rendering import Question, Renderer
 
@@ -29,20 +29,6 @@ _STOP_REASONS: dict[str, wire.StopReason] = {
     "repeats": "max_turn_requests",
     "refusal": "refusal",
 }
-_DECISIONS: dict[str | None, acts.Decision] = {"allow-once": "allow", "allow-always": "always"}
-_ANSWER_FORM = {
-    "type": "object",
-    "properties": {"answer": {"type": "string", "title": "Answer"}},
-    "required": ["answer"],
-}
-
-
-class Prompt:
-    def __init__(self, message: Message, after: "Prompt | None") -> None:
-        self.message = message
-        self.after = after
-        self.cancelled = trio.Event()
-        self.answered = trio.Event()
 
 
 class Session:
@@ -54,160 +40,168 @@ class Session:
         key: SessionKey,
         desk: Desk,
     ) -> None:
-        self.id = key.context_id
-        self.child_ids: set[str] = set()
+        self._id = key.context_id
         self._backend = backend
         self._hub = backend.hub
         self._peer = peer
         self._client = client
         self._key = key
         self._desk = desk
-        self._prompts: list[Prompt] = []
         self._task_id: str | None = None
         """The running task, or the paused one that the next prompt answers."""
-        self._renderer = self._new_renderer()
+        self._renderer = Renderer(self._id, client, hold=False)
+        self._earlier_children: set[str] = set()
         self._asking: dict[tuple[str, str], trio.CancelScope] = {}
         self._notices: set[str] = set()
-        self._configuring = trio.StrictFIFOLock()
+        self._last_notices: set[str] = set()
+        self._shown = SessionOptions()
+        """The options as the editor knows them."""
+        self._titling = trio.StrictFIFOLock()
 
-    def _new_renderer(self) -> Renderer:
-        return Renderer(self.id, self._client, hold=self._backend.settings.text == "committed")
+    def has_child(self, id: str) -> bool:
+        return id in self._earlier_children or id in self._renderer.child_ids
 
     # Options, commands and history.
 
     async def config_options(self, id: str | None = None, value: str = "") -> list[wire.Select]:
         """All of them, after setting one if `id` is given."""
-        backend = self._backend
-        async with self._configuring:
-            chosen = await self._hub.configure(self._key, {})
-            if id == "model" and value in options.model_names(backend, chosen):
-                chosen = await self._hub.configure(self._key, {"model": value})
-            elif id == "reasoning_effort" and value in options.efforts(backend, chosen):
-                chosen = await self._hub.configure(self._key, {"reasoning_effort": value})
-            elif id == "mode" and backend.has_tools and value in options.modes(backend):
-                self._desk.mode = next(mode for mode in options.modes(backend) if mode == value)
-            elif id is not None:
-                problem = f"{value[:100]!r} is not a value of the option {id[:100]!r}"
-                raise RpcError(INVALID_PARAMS, f"Invalid params: {problem}.")
-            # What the editor shows must be what the model is sent.
-            if (effort := options.effort(backend, chosen)) not in (None, chosen.reasoning_effort):
-                chosen = await self._hub.configure(self._key, {"reasoning_effort": effort})
-        return options.describe(backend, chosen, self._desk.mode)
+        self._shown = await options.choose(self._backend, self._key, self._desk, id, value)
+        return options.describe(self._backend, self._shown, self._desk.mode)
+
+    async def set_title(self, title: str) -> None:
+        async with self._titling:
+            await self._retitle(title)
+
+    async def _retitle(self, title: str) -> None:
+        await self._hub.configure(self._key, {"title": title})
+        self._shown = replace(self._shown, title=title)
+        await self._tell(wire.Title(title))
 
     async def announce_commands(self) -> None:
-        if self._backend.has_tools:
-            update = wire.Commands(await commands.available(self._desk.workspace))
-            await self._peer.notify("session/update", wire.Notification(self.id, update))
+        if available := await commands.available(self._backend, self._desk.workspace):
+            await self._tell(wire.Commands(available))
 
     async def replay(self) -> None:
-        renderer = Renderer(self.id, self._client, hold=False)
         for event in replay(await self._hub.read_log(self._key)):
-            for output in renderer.render(event):
-                await self._peer.notify("session/update", output)
+            await self._show(event)
+
+    async def _tell_of_options(self, first_words: str) -> None:
+        """An agent function may have changed them, and need not give its session a title."""
+        async with self._titling:
+            chosen, shown = await self._hub.configure(self._key, {}), self._shown
+            if (title := chosen.title or title_for(first_words)) and title != shown.title:
+                await self._retitle(title)
+        if (chosen.model, chosen.reasoning_effort) != (shown.model, shown.reasoning_effort):
+            await self._tell(wire.ConfigOptions(await self.config_options()))
 
     # Prompts.
 
-    def enqueue(self, message: Message) -> Prompt:
-        prompt = Prompt(message, self._prompts[-1] if self._prompts else None)
-        self._prompts.append(prompt)
-        return prompt
+    async def run(self, prompt: Message, cancelled: trio.Event) -> wire.StopReason:
+        """Return once the turn has stopped and all its updates are posted."""
+        if cancelled.is_set():
+            return "cancelled"
+        try:
+            reason = await self._run(prompt, cancelled)
+            if not self._backend.has_tools:
+                await self._tell_of_options(prompt.text)
+            if not cancelled.is_set():
+                return reason
+        except (RpcError, Refused, ActorError):
+            if not cancelled.is_set():  # A cancel outranks a failure.
+                raise
+        await self._drop_task()
+        return "cancelled"
 
-    def cancel(self) -> None:
-        for prompt in self._prompts:
-            prompt.cancelled.set()
+    async def _run(self, prompt: Message, cancelled: trio.Event) -> wire.StopReason:
+        message = await self._apply_command(prompt)
+        if self._task_id is not None and not await self._is_paused(self._task_id):
+            await self._drop_task()  # Its question has expired, or was settled by someone else.
+        while message is not None and not cancelled.is_set():
+            status = await self._converse(message, cancelled)
+            if status.state not in PAUSED:
+                return await self._stop_reason(status)
+            message = await self._put_question(status, cancelled)
+        return "end_turn"
 
-    def dequeue(self, prompt: Prompt) -> None:
-        """Post its answer before awaiting again, so that the next one's updates follow that."""
-        self._prompts.remove(prompt)
-        prompt.after = None
-        prompt.answered.set()
+    async def _is_paused(self, task_id: str) -> bool:
+        with suppress(TaskNotFound):
+            return (await self._hub.get(self._key.owner, task_id)).state in PAUSED
+        return False
 
-    async def wind_up(self) -> None:
-        """Cancel everything, and return once it has stopped."""
-        self.cancel()
-        while self._prompts:
-            await self._prompts[-1].answered.wait()
+    async def _apply_command(self, message: Message) -> Message | None:
+        """The message for the agent, if there is anything for it to do."""
+        name, rest = commands.parse(message.text)
+        known = await commands.available(self._backend, self._desk.workspace) if name else []
+        if name not in [command.name for command in known]:
+            return message
+        if name == "board":
+            board = self._hub.board(self._key.owner.caller, self._desk.board, "editor")
+            await self._show(agent_message(await commands.show_board(board, rest)))
+            return None
+        await self._drop_task()  # A command is no answer to a question.
+        wish = {"compact": True} if name == "compact" else {"skill": name}
+        return replace(message, request_metadata={"tercet": wish})
 
     async def abandon_task(self) -> None:
         if self._task_id is not None:
             with suppress(TaskNotCancelable, TaskNotFound):
                 await self._hub.cancel(self._key.owner, self._task_id)
 
-    async def run(self, prompt: Prompt) -> wire.StopReason:
-        if prompt.after is not None:
-            await prompt.after.answered.wait()
-        if prompt.cancelled.is_set():
-            return "cancelled"
-        message: Message | None = await self._apply_command(prompt.message)
-        while message is not None and not prompt.cancelled.is_set():
-            status = await self._converse(message, prompt)
-            if status.state not in PAUSED or status.message is None:
-                return "cancelled" if prompt.cancelled.is_set() else await self._stop_reason(status)
-            message = await self._put_question(status.message, prompt)
-        if not prompt.cancelled.is_set():
-            return "end_turn"
-        await self._drop_task()
-        return "cancelled"
-
-    async def _apply_command(self, message: Message) -> Message | None:
-        """The message for the agent, if there is anything for it to do."""
-        name, rest = commands.parse(message.text) if self._backend.has_tools else ("", "")
-        if name == "board":
-            board = self._hub.board(self._key.owner.caller, self._desk.board, "editor")
-            await self._show(agent_message(await commands.show_board(board, rest)))
-            return None
-        if name and name in [each.name for each in await commands.available(self._desk.workspace)]:
-            await self._drop_task()  # A command is no answer to a question.
-            wish = {"compact": True} if name == "compact" else {"skill": name}
-            return replace(message, request_metadata={"tercet": wish})
-        return message
-
     async def _drop_task(self) -> None:
         if self._task_id is not None:
-            await self.abandon_task()
-            await self._show(StatusUpdate(TaskState.CANCELED, 0))
+            with suppress(Refused, ActorError):
+                await self.abandon_task()
             self._task_id = None
+            await self._show(StatusUpdate(TaskState.CANCELED, 0))
 
-    async def _converse(self, message: Message, prompt: Prompt) -> StatusUpdate:
+    async def _converse(self, message: Message, cancelled: trio.Event) -> StatusUpdate:
         """Send a message, and show its task's events until that ends or pauses."""
-        if self._task_id is None:
-            self._renderer = self._new_renderer()
         submission = self._hub.prepare(
-            self._key.owner, message, self.id, self._task_id, attended=True, board=self._desk.board
+            self._key.owner, message, self._id, self._task_id, attended=True, board=self._desk.board
         )
-        self._task_id, last = submission.task_id, None
+        if self._task_id is None:
+            self._begin_task(submission.task_id)
+        last = None
         try:
             async with self._hub.stream(submission) as events, open_plain_nursery() as nursery:
-                nursery.start_soon(self._cancel_when_told, prompt)
+                nursery.start_soon(self._abandon_when, cancelled)
                 async for last in events:
                     for question in await self._show(last):
                         if self._backend.approves:
                             scope = trio.CancelScope()
                             self._asking[question.session_id, question.call.tool_call_id] = scope
-                            nursery.start_soon(self._seek_permission, question, prompt, scope)
+                            nursery.start_soon(self._seek_permission, question, cancelled, scope)
                 nursery.cancel_scope.cancel()
         except Exception:
-            with suppress(Exception):
-                await self._drop_task()
-            self._task_id = None
+            await self._drop_task()
             raise
         finally:
             self._asking.clear()
-            self.child_ids.update(self._renderer.child_ids)
         assert isinstance(last, StatusUpdate)
         if last.state not in PAUSED:
             self._task_id = None
         return last
 
-    async def _cancel_when_told(self, prompt: Prompt) -> None:
-        await prompt.cancelled.wait()
+    def _begin_task(self, task_id: str) -> None:
+        self._task_id = task_id
+        self._last_notices, self._notices = self._notices, set()
+        self._earlier_children.update(self._renderer.child_ids)
+        hold = self._backend.settings.text == "committed"
+        self._renderer = Renderer(self._id, self._client, hold=hold)
+
+    async def _abandon_when(self, cancelled: trio.Event) -> None:
+        await cancelled.wait()
         await self.abandon_task()
+
+    async def _tell(self, update: wire.AnyUpdate) -> None:
+        await self._peer.notify("session/update", wire.Notification(self._id, update))
 
     async def _show(self, event: Event | Message) -> list[Question]:
         if isinstance(event, acts.Notice) and not event.retry:
-            if event.text in self._notices:  # Such as a dead server, which each turn finds anew.
-                return []
+            known = event.text in self._notices or event.text in self._last_notices
             self._notices.add(event.text)
+            if known:  # Such as a dead server, which each turn finds anew.
+                return []
         questions = []
         for output in self._renderer.render(event):
             if isinstance(output, Question):
@@ -221,56 +215,33 @@ class Session:
     def _stop_asking_if_decided(self, session_id: str, update: wire.ToolCallUpdate) -> None:
         """An operator may have answered, or the call been given up."""
         key = session_id, update.tool_call_id
-        if update.status != "pending" and key in self._asking:
+        if update.status not in (None, "pending") and key in self._asking:
             self._asking.pop(key).cancel()
 
     async def _seek_permission(
-        self, question: Question, prompt: Prompt, scope: trio.CancelScope
+        self, question: Question, cancelled: trio.Event, scope: trio.CancelScope
     ) -> None:
-        approval = question.approval
-        choices = [wire.PermissionOption("allow-once", "Allow", "allow_once")]
-        if approval.always is not None:
-            name = f"Allow for this session: {approval.always}"
-            choices.append(wire.PermissionOption("allow-always", name, "allow_always"))
-        choices.append(wire.PermissionOption("reject-once", "Reject", "reject_once"))
-        request = wire.RequestPermission(question.session_id, question.call, choices)
         with scope, suppress(ApprovalNotFound):
-            try:
-                answer = await self._peer.request(
-                    "session/request_permission", request, wire.Permission
-                )
-            except RpcError:
-                return await self._decide(approval, None)
-            if answer.outcome.outcome == "cancelled":
+            decision = await asking.ask_permission(self._peer, question)
+            if decision is None:
                 # Its `session/cancel` may come later, and a rejection would let the turn go on.
-                return prompt.cancelled.set()
-            offered = [choice.option_id for choice in choices]
-            chosen = answer.outcome.outcome == "selected" and answer.outcome.option_id in offered
-            await self._decide(approval, answer.outcome.option_id if chosen else None)
+                cancelled.set()
+            elif not cancelled.is_set():
+                for notification in question.settle(allowed=decision != "reject"):
+                    self._peer.notify_nowait("session/update", notification)
+                await self._hub.decide(question.approval.id, decision)
 
-    async def _decide(self, approval: acts.Approval, option: str | None) -> None:
-        await self._hub.decide(approval.id, _DECISIONS.get(option, "reject"))
-
-    async def _put_question(self, question: Message, prompt: Prompt) -> Message | None:
+    async def _put_question(self, status: StatusUpdate, cancelled: trio.Event) -> Message | None:
         """The answer, if the editor can ask for one now. Otherwise the next prompt is it."""
-        if self._client.forms:
-            form: dict[str, Any] = {"mode": "form", "requestedSchema": _ANSWER_FORM}
-            form |= {"sessionId": self.id, "message": question.text}
-            elicited = None
-            async with open_plain_nursery() as nursery:
-                nursery.start_soon(_cancel_on, prompt.cancelled, nursery.cancel_scope)
-                with suppress(RpcError):
-                    elicited = await self._peer.request("elicitation/create", form, wire.Elicited)
-                nursery.cancel_scope.cancel()
-            if elicited is not None and elicited.action in ("accept", "decline"):
-                given = (
-                    (elicited.content or {}).get("answer") if elicited.action == "accept" else None
-                )
-                text = "(The user declined to answer.)" if given is None else str(given)
-                return Message(new_id(), "user", (TextPart(text),))
-        if not prompt.cancelled.is_set():
+        question, answer = status.message, None
+        assert question is not None
+        # A form holds only text, and must never ask for a secret.
+        fits = all(isinstance(part, TextPart) for part in question.parts)
+        if self._client.forms and fits and status.state is TaskState.INPUT_REQUIRED:
+            answer = await asking.elicit(self._peer, self._id, question.text, cancelled)
+        if answer is None and not cancelled.is_set():
             await self._show(question)
-        return None
+        return answer
 
     async def _stop_reason(self, status: StatusUpdate) -> wire.StopReason:
         message = status.message
@@ -281,19 +252,13 @@ class Session:
             if message is not None and message.text not in self._notices:
                 await self._show(message)
             return "end_turn"
-        reason = f"The turn ended as {status.state}." if message is None else message.text
+        reason = (message and message.text) or f"The turn ended as {status.state}."
         if code == "unsupported_content":
             raise RpcError(INVALID_PARAMS, reason)
         if status.state is TaskState.REJECTED or code in _STOP_REASONS:
-            await self._show(acts.Notice(reason))
-            self._notices.discard(reason)
+            await self._tell(self._renderer.notice(reason))
             return _STOP_REASONS.get(str(code), "refusal")
         can_sign_in = self._backend.sign_in is not None and self._client.terminal_auth
         raise RpcError(
             wire.AUTH_REQUIRED if code == "no_key" and can_sign_in else INTERNAL_ERROR, reason
         )
-
-
-async def _cancel_on(event: trio.Event, scope: trio.CancelScope) -> None:
-    await event.wait()
-    scope.cancel()

@@ -6,7 +6,7 @@ from tercet.actors.content import new_id
 
 from . import wire
 
-_BROKEN_OFF = "\n\n*(This was broken off. Starting again.)*"
+_BROKEN_OFF = "\n\n*(This was broken off.)*\n\n"
 
 
 class Transcriber:
@@ -22,6 +22,10 @@ class Transcriber:
         self._held: list[wire.Chunk] = []
         self._shown: wire.Chunk | None = None
         """The last chunk given out for the attempt under way."""
+
+    @property
+    def holds_words(self) -> bool:
+        return any(isinstance(chunk, wire.MessageChunk) for chunk in self._held)
 
     def think(self, text: str) -> list[wire.Chunk]:
         return self._add(wire.ThoughtChunk, text)

@@ -1,7 +1,7 @@
 """Tool calls as an editor shows them."""
 
 import re
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec.structs import asdict
 
@@ -26,6 +26,7 @@ class ToolCalls:
         self._terminals = terminals
         self._open: dict[str, wire.ToolCallFields] = {}
         self._output: dict[str, str] = {}
+        self._in_terminal: set[str] = set()
 
     def update(self, id: str, update: ToolUpdate, label: str = "") -> wire.AnyUpdate:
         content: list[wire.Content | wire.Diff | wire.Terminal] = []
@@ -45,27 +46,38 @@ class ToolCalls:
             [wire.Location(path) for path in update.paths] or None,
         )
         first = id not in self._open
-        if first:
-            fields.raw_input = update.arguments
+        shown = (wire.ToolCall if first else wire.ToolCallUpdate)(**asdict(fields))
         self._open[id] = fields
+        if first:
+            shown.raw_input = update.arguments
         if update.status in ("completed", "failed"):
-            del self._open[id]
-            if self._output.pop(id, None) is not None and self._terminals:
-                fields.content = [wire.Terminal(id), *content]
-                fields.meta = {"terminal_exit": {"terminal_id": id}}
-        return (wire.ToolCall if first else wire.ToolCallUpdate)(**asdict(fields))
+            if id in self._in_terminal and id in self._output:
+                shown.content = [wire.Terminal(id), *content]
+            shown.meta = self.end(id, "failed").meta
+        elif first and self._terminals and update.kind == "execute":
+            # Zed makes a terminal only at the first news of a call, and names it by the title then.
+            self._in_terminal.add(id)
+            shown.meta = {"terminal_info": {"terminal_id": id}}
+            if isinstance(update.arguments, dict) and "command" in update.arguments:
+                shown.title = f"{label}{update.arguments['command']}"
+        return shown
+
+    def end(self, id: str, status: Literal["completed", "failed"]) -> wire.ToolCallUpdate:
+        meta = {"terminal_exit": {"terminal_id": id}} if id in self._in_terminal else None
+        self._open.pop(id, None)
+        self._output.pop(id, None)
+        self._in_terminal.discard(id)
+        return wire.ToolCallUpdate(id, status=status, meta=meta)
 
     def output(self, id: str, text: str) -> list[wire.AnyUpdate]:
         if id not in self._open:
             return []
         first = id not in self._output
         tail = self._output[id] = (self._output.get(id, "") + text)[-_LIVE_CHARACTERS:]
-        if not self._terminals:
+        if id not in self._in_terminal:
             return [wire.ToolCallUpdate(id, content=[_text(tail, fenced=True)])]
-        info: dict[str, Any] = {"terminal_info": {"terminal_id": id}}
-        opening = [wire.ToolCallUpdate(id, content=[wire.Terminal(id)], meta=info)] if first else []
         meta = {"terminal_output": {"terminal_id": id, "data": text}}
-        return [*opening, wire.ToolCallUpdate(id, meta=meta)]
+        return [wire.ToolCallUpdate(id, content=[wire.Terminal(id)] if first else None, meta=meta)]
 
     def proposal(
         self, id: str, approval: Approval, label: str = ""
@@ -86,8 +98,7 @@ class ToolCalls:
 
     def close(self) -> list[wire.AnyUpdate]:
         """ACP has no status for a call that was interrupted."""
-        ids, self._open, self._output = list(self._open), {}, {}
-        return [wire.ToolCallUpdate(id, status="failed") for id in ids]
+        return [self.end(id, "failed") for id in list(self._open)]
 
 
 def _text(text: str, *, fenced: bool) -> wire.Content:

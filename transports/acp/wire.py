@@ -10,6 +10,7 @@ VERSION = 1
 
 AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
+CANCELLED = -32800
 
 Marker = dict[str, Any] | None
 """A capability: `{}` is yes, and absent is no."""
@@ -253,6 +254,10 @@ class Command(Wire):
 
 class Commands(Update, tag="available_commands_update"):
     available_commands: list[Command]
+
+
+class ConfigOptions(Update, tag="config_option_update"):
+    config_options: list[Select]
 
 
 class Usage(Update, tag="usage_update"):
