@@ -4,6 +4,7 @@ import mimetypes
 import os
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -16,10 +17,25 @@ MAX_DEPTH = 64
 """How deeply JSON values may nest. Far deeper ones could be stored but not read back."""
 
 
+_noise: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_noise.clear)
+
+
 def new_id() -> str:
     """A version 7 UUID. These sort by time, so a store's indexes grow at one end."""
-    now, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
-    return f"{now[:8]}-{now[8:]}-7{noise[:3]}-a{noise[3:6]}-{noise[6:]}"
+    try:
+        noise = _noise.pop()
+    except IndexError:  # In bulk, since each system call hands the GIL to the store's thread.
+        batch = os.urandom(9 * 256).hex(" ", 9).split()
+        _noise.extend([f"-7{each[:3]}-a{each[3:6]}-{each[6:]}" for each in batch])
+        return new_id()
+    return _millisecond(time.time_ns() // 1_000_000) + noise
+
+
+@lru_cache(1)
+def _millisecond(now: int) -> str:
+    return f"{now >> 16:08x}-{now & 0xFFFF:04x}"
 
 
 def check_depth(value: object, name: str) -> None:

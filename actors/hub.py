@@ -172,13 +172,15 @@ class Hub:
                 await self.configure(session, {"cwd": cwd})
             yield
         finally:
-            with (
-                trio.move_on_after(_RELEASE_SECONDS, shield=True),
-                suppress(ActorError, StoreError),
-            ):
-                await services.sessions[session].ask(Quiesce())
-                await services.sessions[session].ask(Forget())
-                await services.writer.ask(Release(session))
+            # Each step has its own deadline, or a slow turn would leave the session held for ever.
+            steps: list[tuple[Ref[Any], Request[None]]] = [
+                (services.sessions[session], Quiesce()),
+                (services.sessions[session], Forget()),
+                (services.writer, Release(session)),
+            ]
+            for actor, request in steps:
+                with trio.move_on_after(_RELEASE_SECONDS, shield=True):
+                    await _ask_all([actor], request)
             del services.desks[session]
 
     async def delete_session(self, session: SessionKey) -> None:

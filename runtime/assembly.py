@@ -100,6 +100,7 @@ async def open_runtime(
             settings=settings.acp,
             workspace=chosen.workspace,
             has_tools=chosen.mode == "agent",
+            may_read=bool({"read", "all"} & set(settings.tools)),
             may_change=bool({"write", "shell", "all"} & set(settings.tools)),
         )
         app = _build_app(settings, chosen, editors, pusher, operator_token)

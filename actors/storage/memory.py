@@ -130,8 +130,10 @@ class MemoryStore:
 
     async def delete_session(self, session: SessionKey) -> None:
         await self.interfere("delete_session")
-        for id in [id for id, record in self._records.items() if record.session == session]:
-            self._delete_task(id)
+        for record in list(self._records.values()):
+            if session in (record.session, record.attended):
+                self._delete_task(record.id)
+                self._sessions.pop(record.session, None)
         self._sessions.pop(session, None)
 
     async def list_sessions(self, query: SessionQuery) -> Sequence[SessionSummary]:

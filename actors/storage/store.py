@@ -50,7 +50,7 @@ class Store(Protocol):
         """Let other processes claim it, if this store is shared with any."""
 
     async def delete_session(self, session: SessionKey) -> None:
-        """With all its tasks."""
+        """With all its tasks, and the subagents that an editor attended in it."""
 
     async def list_sessions(self, query: SessionQuery) -> Sequence[SessionSummary]: ...
 

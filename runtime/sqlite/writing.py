@@ -8,6 +8,7 @@ import msgspec
 from tercet.actors.errors import SessionBusy, StoreError
 from tercet.actors.storage.board_records import TopicWrite
 from tercet.actors.storage.records import (
+    SUBAGENTS,
     AnyWrite,
     Delivered,
     SessionKey,
@@ -135,5 +136,11 @@ def release(db: sqlite3.Connection, key: SessionKey, epoch: int) -> None:
 def delete_session(db: sqlite3.Connection, key: SessionKey) -> None:
     with db:
         db.execute("BEGIN IMMEDIATE")
+        agent, caller, context_id = columns_of(key)
+        subagents = db.execute(
+            "SELECT agent, caller, context_id FROM tasks WHERE agent = ? AND caller = ?"
+            " AND json_extract(CAST(record AS TEXT), '$.attended.context_id') = ?",
+            (agent + SUBAGENTS, caller, context_id),
+        ).fetchall()
         for table in "tasks", "sessions":
-            db.execute(f"DELETE FROM {table} WHERE {IS_SESSION}", columns_of(key))
+            db.executemany(f"DELETE FROM {table} WHERE {IS_SESSION}", [columns_of(key), *subagents])

@@ -55,6 +55,17 @@ async def test_deleting_a_session_takes_its_log_and_tasks_and_nothing_else(store
     assert await store.load_task("d") is not None
 
 
+async def test_deleting_a_session_takes_its_subagents_along(store):
+    for id, attended in ("own", KEY), ("other", SessionKey(ALICE, "d")):
+        child = SessionKey(Owner("default/subagents", "alice"), id)
+        record = TaskRecord(id, child, 1, StatusUpdate(TaskState.WORKING, 1), attended=attended)
+        log = [Asked(id, Message("m", "user", ()))]
+        await store.commit([task_write(store.epoch, record, log=log)])
+    await store.delete_session(KEY)
+    assert await store.load_task("own") is None and await store.load_task("other")
+    assert not (await store.load_session(SessionKey(child.owner, "own"))).log
+
+
 async def test_a_released_session_can_be_claimed_again(store):
     await keep(store)
     await store.release(KEY)

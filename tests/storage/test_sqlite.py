@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import trio
 
 from support.records import task_write
 from tercet.actors import StatusUpdate, StoreError, TaskState
@@ -20,6 +21,20 @@ async def test_the_state_is_private_to_the_user(tmp_path):
         modes = {path.stat().st_mode & 0o777 for path in (tmp_path / "state").iterdir()}
     assert modes == {0o600}
     assert (tmp_path / "state").stat().st_mode & 0o777 == 0o700
+
+
+async def test_many_may_open_a_new_state_at_the_same_instant(tmp_path):
+    epochs = []
+
+    async def open_and_close(folder):
+        async with open_sqlite_store(folder, shared=True) as store:
+            epochs.append(store.epoch)
+
+    for round in range(10):
+        async with trio.open_nursery() as nursery:
+            for _ in range(4):
+                nursery.start_soon(open_and_close, tmp_path / str(round))
+    assert sorted(epochs) == sorted([1, 2, 3, 4] * 10)
 
 
 async def test_commits_are_synced(tmp_path):

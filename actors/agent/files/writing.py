@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -113,7 +114,7 @@ def _current(workspace: Workspace, real: Path) -> Document | None:
 
 
 def _commit(workspace: Workspace, path: str, draft: _Draft) -> None:
-    with _LOCKS[hash(draft.real) % len(_LOCKS)]:
+    with _holding(_LOCKS[hash(draft.real) % len(_LOCKS)]):
         real = workspace.resolve(path, writing=True)
         if real != draft.real or _current(workspace, real) != draft.old:
             raise ToolError(
@@ -122,6 +123,17 @@ def _commit(workspace: Workspace, path: str, draft: _Draft) -> None:
             )
         with explained(path):
             workspace.disk.replace(real, draft.content)
+
+
+@contextmanager
+def _holding(lock: threading.Lock) -> Iterator[None]:
+    # Its holder may be waiting for an editor, so the wait for it has to notice a cancel.
+    while not lock.acquire(timeout=0.01):
+        trio.from_thread.check_cancelled()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _rewritten(text: str | None, *, content: str) -> str:
