@@ -25,6 +25,7 @@ HOST = "127.0.0.1"
 AGENTS = CHECKOUT / "bench" / "agents.py"
 RIVALS = CHECKOUT / "bench" / "rivals"
 JS_SDK = "@a2a-js/sdk"
+_TRACING = "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"
 
 Command = Callable[[str, int, Path], list[str]]  # from an agent, a port and an empty folder
 
@@ -45,6 +46,7 @@ def a2a_servers(agent: str, exchange: Callable[[int], Exchange]) -> list[Contend
     return [
         Contender(TERCET, tercet_version, partial(measure, _tercet)),
         Contender("a2a-sdk", sdk_version, partial(measure, partial(_python_sdk, "default"))),
+        Contender("a2a-sdk-stock", sdk_version, partial(measure, _stock_python_sdk)),
         Contender("a2a-sdk-legacy", sdk_version, partial(measure, partial(_python_sdk, "legacy"))),
         Contender(JS_SDK, _js_sdk_version, partial(measure, _js_sdk)),
     ]
@@ -62,6 +64,11 @@ def _tercet(agent: str, port: int, folder: Path) -> list[str]:
 
 def _python_sdk(handler: str, agent: str, port: int, folder: Path) -> list[str]:
     return [sys.executable, str(RIVALS / "a2a_sdk_server.py"), handler, agent, str(port)]
+
+
+def _stock_python_sdk(agent: str, port: int, folder: Path) -> list[str]:
+    """With its tracing left on, as it is unless a user knows of the switch."""
+    return ["env", "-u", _TRACING, *_python_sdk("default", agent, port, folder)]
 
 
 def _js_sdk(agent: str, port: int, folder: Path) -> list[str]:
@@ -83,7 +90,7 @@ def _environment(folder: Path) -> dict[str, str]:
     return inherited | {
         "XDG_CONFIG_HOME": str(folder),
         "NODE_ENV": "production",
-        "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false",
+        _TRACING: "false",
     }
 
 

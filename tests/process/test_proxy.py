@@ -1,5 +1,6 @@
 """The nginx configuration of the manual, in front of the real server."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -16,7 +17,9 @@ NGINX = shutil.which("nginx")
 PUBLIC = "http://agent.test/agents/one"
 TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
-pytestmark = pytest.mark.skipif(NGINX is None, reason="nginx is not installed")
+pytestmark = pytest.mark.skipif(
+    not (NGINX or os.environ.get("CI")), reason="nginx is not installed"
+)
 
 
 @pytest.fixture(params=["", "/"], ids=["prefix kept", "prefix stripped"])
