@@ -7,19 +7,18 @@ never merged in: a short list of harmless wishes is taken from them, one by one.
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from tercet.actors.agent import TOOL_SETS
 from tercet.transports.models.settings import (
     PROVIDER_VARIABLES,
     ProviderSettings,
     resolve_providers,
 )
 
-from .settings import Settings
+from .settings import Settings, ToolSet
 from .settings_checks import check_providers
 from .settings_files import Dotenv, read_toml
 from .settings_loader import Layer, Sources, build_settings, nearby_file, read_sources
@@ -155,7 +154,7 @@ def _efforts(model: str, providers: Mapping[str, ProviderSettings]) -> tuple[str
 
 
 def _tool_sets(names: tuple[str, ...]) -> set[str]:
-    return set(TOOL_SETS if "all" in names else names)
+    return set(get_args(ToolSet) if "all" in names else names)
 
 
 def _with_dotenv(settings: Settings, dotenv: Dotenv, notices: list[str]) -> Settings:

@@ -16,6 +16,7 @@ from tercet.actors.agent.prompting import readable_types
 from tercet.actors.model import ModelInfo, ModelNotConfigured, Models
 from tercet.actors.sessions.traits import Agent, traits_of
 from tercet.actors.sessions.turn import Turn
+from tercet.transports.a2a.tools import a2a_tools
 from tercet.transports.mcp import open_mcp_servers
 
 from .agent_loader import load_agent, load_tool
@@ -96,9 +97,11 @@ def _default_model(models: Models) -> ModelInfo | None:
 
 
 def _tools(settings: Settings, own: Sequence[ToolLike]) -> list[Tool]:
-    sets = [name for name in TOOL_SETS if {name, "all"} & set(settings.tools)]
+    a2a = a2a_tools(settings.card.name, settings.a2a, settings.peers, settings.allow)
+    sets = {**TOOL_SETS, "a2a": a2a}
+    chosen = [name for name in sets if {name, "all"} & set(settings.tools)]
     tools = [
-        *(each for name in sets for each in TOOL_SETS[name]),
+        *(each for name in chosen for each in sets[name]),
         *map(load_tool, settings.extra_tools),
         *(each if isinstance(each, Tool) else tool(each) for each in own),
     ]

@@ -33,7 +33,13 @@ _FLAGS: _Flags = {
     ("tools",): {
         "metavar": "SET,SET",
         "type": _comma_separated,
-        "help": "Of read, write, shell, plan and team; or all (plan,team).",
+        "help": "Of read, write, shell, plan, team and a2a; or all (plan,team,a2a).",
+    },
+    ("allow",): {
+        "metavar": "PATTERN",
+        "multiple": True,
+        "callback": lambda _context, _option, patterns: list(patterns) or None,
+        "help": "An address that the agent may call. Repeat it for more.",
     },
     ("workspace",): {"metavar": "DIR", "help": "The folder that tools work in (this one)."},
     ("state_dir",): {"metavar": "DIR", "help": "Where tasks and conversations are kept."},
@@ -48,7 +54,9 @@ _FLAGS: _Flags = {
 }
 
 _ACP_FLAGS: _Flags = {
-    **{(name,): _FLAGS[name,] for name in ("mode", "agent", "model", "tools", "state_dir")},
+    **{
+        (name,): _FLAGS[name,] for name in ("mode", "agent", "model", "tools", "allow", "state_dir")
+    },
     ("tools",): _FLAGS["tools",] | {"help": "As for serve, with read among the defaults."},
     ("acp", "text"): {
         "metavar": "live|committed",

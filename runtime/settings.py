@@ -11,7 +11,7 @@ from msgspec.structs import asdict, force_setattr
 
 from tercet.actors.agent.settings import ApprovalSettings, Limits
 from tercet.actors.board.rules import BoardLimits
-from tercet.runtime.settings_checks import HIDDEN, check_providers, check_server
+from tercet.runtime.settings_checks import HIDDEN, check_peers, check_providers, check_server
 from tercet.runtime.settings_schema import (
     ANY_NAME,
     BadSetting,
@@ -22,7 +22,7 @@ from tercet.runtime.settings_schema import (
     matches,
     rewrite_text,
 )
-from tercet.transports.a2a.settings import A2aSettings, CardSettings
+from tercet.transports.a2a.settings import A2aSettings, CardSettings, PeerSettings
 from tercet.transports.acp.backend import AcpSettings
 from tercet.transports.allowlist import AllowList
 from tercet.transports.http.settings import Seconds, ServerSettings
@@ -41,13 +41,20 @@ SECRET_KEYS: tuple[Key, ...] = (
     ("server", "tokens", ANY_NAME),
     ("server", "operator_token"),
     ("providers", ANY_NAME, "api_key"),
+    ("peers", ANY_NAME, "token"),
     ("mcp", ANY_NAME, "env", ANY_NAME),
     ("mcp", ANY_NAME, "headers", ANY_NAME),
 )
 """Never shown, blanked in logs, and writable as `env:NAME` in a file."""
 
-URL_KEYS: tuple[Key, ...] = (("providers", ANY_NAME, "base_url"), ("mcp", ANY_NAME, "url"))
+URL_KEYS: tuple[Key, ...] = (
+    ("providers", ANY_NAME, "base_url"),
+    ("mcp", ANY_NAME, "url"),
+    ("peers", ANY_NAME, "url"),
+)
 """Shown without the credentials that they may hold."""
+
+ToolSet = Literal["read", "write", "shell", "plan", "team", "a2a"]
 
 _SECRET_NAME = re.compile("auth|cookie|credential|key|pass|secret|token", re.IGNORECASE)
 
@@ -62,7 +69,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     system_prompt: str | None = None
     max_history: Annotated[int, Meta(ge=0)] = 100
 
-    tools: tuple[Literal["read", "write", "shell", "plan", "team", "all"], ...] = ("plan", "team")
+    tools: tuple[Literal[ToolSet, "all"], ...] = ("plan", "team", "a2a")
     extra_tools: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     workspace: Path | None = None
@@ -87,6 +94,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     acp: AcpSettings = field(default_factory=AcpSettings)
     providers: dict[str, ProviderSettings] = {}
     mcp: dict[str, McpSettings] = {}
+    peers: dict[str, PeerSettings] = {}
 
     def __post_init__(self) -> None:
         # msgspec checks types when it decodes, but not what code passes to a constructor.
@@ -101,6 +109,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 raise BadSetting(("allow", index), str(error)) from None
         check_server(self.server)
         check_providers(self.providers)
+        check_peers(self.peers)
 
     def secrets(self) -> frozenset[str]:
         """Every token, key and URL credential, with those that providers take from `os.environ`."""

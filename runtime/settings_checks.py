@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import SplitResult, urlsplit
 
 from tercet.runtime.settings_schema import BadSetting, Key, spell
+from tercet.transports.a2a.settings import PeerSettings
+from tercet.transports.allowlist import Address
 from tercet.transports.http.settings import ServerSettings
 from tercet.transports.models.settings import ProviderSettings, resolve_providers
 
@@ -53,6 +55,18 @@ def check_providers(providers: Mapping[str, ProviderSettings]) -> None:
             _check_secret((*key, "api_key"), provider.api_key)
         if provider.api_key_env is not None and not VARIABLE_NAME.fullmatch(provider.api_key_env):
             raise BadSetting((*key, "api_key_env"), "must be the name of an environment variable")
+
+
+def check_peers(peers: Mapping[str, PeerSettings]) -> None:
+    for name, peer in peers.items():
+        if not re.fullmatch(r"[\w.-]{1,64}", name):
+            raise BadSetting(("peers", name), "a name is up to 64 letters, digits, `_`, `.` or `-`")
+        try:
+            Address.parse(peer.url)
+        except ValueError as error:
+            raise BadSetting(("peers", name, "url"), str(error)) from None
+        if peer.token is not None:
+            _check_secret(("peers", name, "token"), peer.token)
 
 
 def _check_tokens(server: ServerSettings) -> None:

@@ -119,7 +119,7 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
     keys = {
         spell(key)
         for key, _ in declared_keys(Settings)
-        if key[0] not in ("providers", "mcp") or not key[1:]
+        if key[0] not in ("providers", "mcp", "peers") or not key[1:]
     }
     keys = {key for key in keys if not key.startswith("card.extended_skills.")}
     assert set(documented_defaults()) == keys - {

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 CANCEL_SECONDS = 2.0
 """How long a cancelled caller waits to learn its task's id, and again to cancel that task."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_FIRST_PAUSE, _BUSY_PAUSE, _LONGEST_PAUSE = 0.05, 0.25, 1.0
 _NO_STREAMS = (Code.UNSUPPORTED_OPERATION, jsonrpc.METHOD_NOT_FOUND)
 
 
@@ -211,7 +211,7 @@ class RemoteEvents:
         news = self._mirror.news(event)
         self._ready.extend(news)
         if news:
-            self._pause = 0
+            self._pause = 0 if self._streams else min(self._pause, _BUSY_PAUSE)
 
     async def _read(self, source: Source) -> None:
         try:

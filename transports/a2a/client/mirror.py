@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tercet.actors.content import Artifact, Part, TextPart, size_of
-from tercet.actors.events import ArtifactUpdate, StatusUpdate, Task
+from tercet.actors.events import REPLY, ArtifactUpdate, StatusUpdate, Task
 from tercet.actors.lifecycle import ACTIVE
 from tercet.actors.tasks.contents import merge
 
@@ -27,7 +27,7 @@ class Mirror:
 
     @property
     def task(self) -> Task:
-        artifacts = tuple(map(self._artifact, self._chunks))
+        artifacts = tuple(map(self._artifact, sorted(self._chunks, key=REPLY.__ne__)))
         return replace(self._base, status=self.status, artifacts=artifacts)
 
     def apply(self, event: RemoteEvent) -> None:

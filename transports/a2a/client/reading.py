@@ -109,7 +109,7 @@ def _item(answer: Any) -> Item:
     event: RemoteEvent
     if "artifact" in fields:
         append, last = fields.get("append") is True, fields.get("lastChunk") is True
-        event = ArtifactUpdate(_artifact(fields["artifact"], REPLY), append, last)
+        event = ArtifactUpdate(_artifact(fields["artifact"], 0), append, last)
     elif "id" in fields and ("status" in fields or "state" in fields) and "taskId" not in fields:
         task = _task(fields)
         return Item(task, task.id, task.context_id)
@@ -135,7 +135,7 @@ def _task(fields: dict[str, Any]) -> Task:
         wire.id,
         wire.context_id,
         _status(fields.get("status") or {"state": fields.get("state")}, wire.metadata),
-        tuple(_artifact(each, f"artifact-{number}") for number, each in enumerate(artifacts)),
+        tuple(_artifact(each, number) for number, each in enumerate(artifacts)),
         tuple(map(_message, history)),
     )
 
@@ -179,7 +179,8 @@ def _message(message: Any) -> Message:
     )
 
 
-def _artifact(fields: Any, unnamed: str) -> Artifact:
+def _artifact(fields: Any, place: int) -> Artifact:
+    unnamed = f"artifact-{place}"
     wire = as_wire({"artifactId": unnamed, "parts": []} | _present(fields), dialect.Artifact[Any])
     check_depth(wire.metadata, "metadata")
     parts = tuple(map(_part, wire.parts))
