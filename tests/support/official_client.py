@@ -40,6 +40,14 @@ VERSIONS = ("1.0", "0.3")
 DRIVER = Path(__file__).parents[1] / "peers" / "driver.py"
 
 
+def sdk_packages(version):
+    packages = Path(sys.prefix) / "peers" / f"a2a-{version}"
+    if not (packages / "a2a").is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"a2a-sdk for A2A {version} is not in {packages}; `make test` installs it")
+    return packages
+
+
 class PeerError(Exception):
     """The SDK raised an error of the class `name`.
 
@@ -61,10 +69,7 @@ class OfficialClient:
         self._first_server = base_url, token
 
     def __enter__(self):
-        packages = Path(sys.prefix) / "peers" / f"a2a-{self.version}"
-        if not (packages / "a2a").is_dir():
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"a2a-sdk for A2A {self.version} is not in {packages}; `make test` installs it")
+        packages = sdk_packages(self.version)
         self._process = subprocess.Popen(
             # -S hides this environment's packages, so the SDK sees only what it asked for.
             [sys.executable, "-S", DRIVER, "sdk_" + self.version.replace(".", "_")],
