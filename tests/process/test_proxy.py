@@ -13,7 +13,7 @@ from support.a2a import Client, outline
 from support.process import PUPPET, eventually
 
 MANUAL = Path(__file__).parents[2] / "docs" / "server.md"
-NGINX = shutil.which("nginx")
+NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 PUBLIC = "http://agent.test/agents/one"
 TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
