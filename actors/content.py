@@ -13,6 +13,9 @@ from msgspec import Struct
 T = TypeVar("T")
 Metadata = dict[str, Any]
 
+HIDDEN = "[hidden]"
+"""What stands in a text for a secret."""
+
 MAX_DEPTH = 64
 """How deeply JSON values may nest. Far deeper ones could be stored but not read back."""
 

@@ -8,6 +8,7 @@ from .approvals import ApprovalMail
 from .board.boards import Boards
 from .board.rules import BoardLimits
 from .clock import Clock
+from .content import HIDDEN
 from .courier import Deliver, Nudge
 from .kernel import Keyed, Ref
 from .model import Models
@@ -69,5 +70,5 @@ class Services:
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[hidden]")
+            text = text.replace(secret, HIDDEN)
         return text

@@ -86,7 +86,7 @@ class _Commands:
         return self._written(await self._board.perform(operation))
 
     async def delete(self, topic: str, key: str | None, if_version: int | None) -> Exit:
-        operation = ops.Publish(topic, key, if_version=if_version, delete=True)
+        operation = ops.Publish(topic, key, if_version=if_version, delete=True, all=key is None)
         return self._written(await self._board.perform(operation))
 
     def _written(self, result: Published) -> Exit:

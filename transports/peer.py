@@ -6,6 +6,7 @@ was said before it, and a cancelled task never leaves half a message.
 
 import itertools
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -25,6 +26,9 @@ T = TypeVar("T")
 
 CANCEL_REQUEST = "$/cancel_request"
 
+_ESCAPE = re.compile(
+    rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
 _BACKLOG_BYTES = 1024 * 1024
 _MAX_OPEN_REQUESTS = 1024
 
@@ -149,7 +153,7 @@ class Peer:
                 await self._until(lambda: self._backlog_bytes < 256 * _BACKLOG_BYTES)
                 id: Id = None
                 try:
-                    envelope = jsonrpc.parse(await self._channel.receive())
+                    envelope = _parse(await self._channel.receive())
                     if _is_answer(envelope):
                         self._hear_answer(envelope)
                     else:
@@ -202,6 +206,15 @@ class Peer:
         incoming.fail(
             explained or RpcError(INTERNAL_ERROR, "Internal error. The log has the cause.")
         )
+
+
+def _parse(message: bytes) -> Any:
+    try:
+        return jsonrpc.parse(message)
+    except RpcError:
+        # JavaScript writes half a surrogate pair where an editor cut an emoji. A refusal could not
+        # name the request, which would then wait for ever.
+        return jsonrpc.parse(_ESCAPE.sub(lambda m: rb"\ufffd" if m["half"] else m[0], message))
 
 
 def _is_answer(envelope: Any) -> bool:

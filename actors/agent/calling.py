@@ -15,7 +15,7 @@ import trio
 from msgspec.structs import replace
 
 from ..activity import FileChange, Proposal, ToolOutput, ToolUpdate
-from ..content import check_depth
+from ..content import HIDDEN, check_depth
 from ..errors import own_failure
 from . import notes
 from .job import Job
@@ -158,6 +158,9 @@ class Call:
     async def describe(
         self, title: str, *, paths: tuple[str, ...] = (), change: FileChange | None = None
     ) -> None:
+        if change is not None:
+            old = change.old_text and self._fit_to_show(change.old_text)
+            change = FileChange(change.path, old, self._fit_to_show(change.new_text))
         await self._show(title=self._fit_to_show(title), paths=paths, change=change)
 
     async def output(self, text: str) -> None:
@@ -167,6 +170,11 @@ class Call:
         self, *, command: str | None = None, path: str | None = None, diff: str | None = None
     ) -> None:
         assert self._tool is not None
+        if diff is not None and self._overwrites_a_secret(diff):
+            raise ToolError(
+                f"{HIDDEN} stands for a secret that is in the file, and this would destroy it. "
+                "Use edit_file, and leave that line alone."
+            )
         update, root = self.update, self.job.rules_root
         if path is not None and Path(path).is_relative_to(root):
             path = Path(path).relative_to(root).as_posix()
@@ -181,6 +189,11 @@ class Call:
         )
         await seek_permission(self.job, proposal, self.ask)
         await self._start(self._tool)
+
+    def _overwrites_a_secret(self, diff: str) -> bool:
+        lines = diff.splitlines()
+        removed, added = ("\n".join(line for line in lines if line[:1] == sign) for sign in "-+")
+        return HIDDEN in added and self.turn.redact(removed) != removed
 
     async def ask(self, question: str, key: str | None = None) -> str:
         key = key or question

@@ -27,7 +27,9 @@ def _peer_tool(kind: type[ops.Operation[Any]]) -> Tool:
     async def run(context: ToolContext, arguments: Arguments) -> str:
         assert isinstance(context, Call)
         arguments = dict(arguments)
-        publisher = arguments.pop("publisher", None) if waits else None
+        publisher = (arguments.pop("publisher", None) or None) if waits else None
+        if arguments.get("keys") == []:
+            del arguments["keys"]
         try:
             operation = kind.parse(arguments)
             if isinstance(operation, ops.Await):

@@ -138,7 +138,17 @@ def _adapt(
             fields.append((parameter.name, hints[parameter.name], *default))
     shape = msgspec.defstruct(f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True)
 
+    null_means_default = {
+        field.name
+        for field in msgspec.structs.fields(shape)
+        if not (field.required or _takes_null(field.type))
+    }
+
     async def run(context: ToolContext, arguments: Arguments) -> str:
+        # Models write null for what they mean to leave out.
+        arguments = {
+            k: v for k, v in arguments.items() if v is not None or k not in null_means_default
+        }
         try:
             # Not strict, because small models write numbers as strings.
             values = msgspec.structs.asdict(msgspec.convert(arguments, shape, strict=False))
@@ -154,6 +164,14 @@ def _adapt(
         return msgspec.json.encode(result).decode()
 
     return ToolSpec(name, inspect.getdoc(function) or "", schema_of(shape)), run
+
+
+def _takes_null(kind: Any) -> bool:
+    try:
+        msgspec.convert(None, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def schema_of(shape: type) -> dict[str, Any]:

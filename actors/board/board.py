@@ -45,14 +45,13 @@ class Board(ABC):
         return await self._ask(ops.Publish, topic=topic, key=key, **value, **options)
 
     async def delete(self, topic: str, key: str, *, if_version: int | None = None) -> Published:
-        check_name("key", key)  # None would mean the whole topic.
         return await self._ask(
             ops.Publish, topic=topic, key=key, if_version=if_version, delete=True
         )
 
     async def clear(self, topic: str) -> Published:
         """Delete all of a topic's entries and broadcasts."""
-        return await self._ask(ops.Publish, topic=topic, delete=True)
+        return await self._ask(ops.Publish, topic=topic, delete=True, all=True)
 
     async def read(self, topic: str, key: str) -> Entry | None:
         check_name("key", key)

@@ -32,7 +32,11 @@ class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omi
 
     @classmethod
     def parse(cls, parameters: object) -> Self:
-        """Raises `InvalidRequest`."""
+        """Raises `InvalidRequest`. Null for an optional parameter counts as leaving it out."""
+        if isinstance(parameters, dict):
+            fields = cls.__struct_fields__
+            optional = fields[len(fields) - len(cls.__struct_defaults__) :]
+            parameters = {k: v for k, v in parameters.items() if v is not None or k not in optional}
         try:
             return msgspec.convert(parameters, cls)
         except msgspec.ValidationError as error:
@@ -59,12 +63,15 @@ class Publish(Operation[results.Published], frozen=True):
         Version | None,
         _says("Write only if the entry has this version, or with 0 only if there is none."),
     ] = None
-    delete: Annotated[bool, _says("Remove the entry, or with no key the whole topic.")] = False
+    delete: Annotated[bool, _says("Remove the entry.")] = False
+    all: Annotated[bool, _says("With `delete` and no key: remove all of the topic.")] = False
 
     def __post_init__(self) -> None:
         check_name("topic", self.topic)
-        if self.key is not None or not self.delete or self.if_version is not None:
+        if not self.all:
             check_name("key", self.key)
+        elif not self.delete or self.key is not None or self.if_version is not None:
+            raise InvalidRequest("`all` goes with `delete`, and without `key` and `if_version`.")
         values = (self.payload is not None) + (self.payload_json is not None)
         if self.delete and values:
             raise InvalidRequest("`delete` takes neither `payload` nor `payload_json`.")

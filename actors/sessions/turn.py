@@ -190,7 +190,7 @@ class Turn(Voice):
         if math.isfinite(patience):
             approval = replace(approval, expires_at=services.clock.now() + patience)
         fields = {"approval": approval.id, "task": approval.task_id, "tool": approval.tool}
-        log.info("waiting for the operator at /admin/approvals", extra=fields)
+        log.info("waiting for approval", extra=fields)
         async with self.waiting_for_a_person():
             await self.emit(approval)
             with trio.move_on_after(patience):

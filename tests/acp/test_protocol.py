@@ -57,6 +57,12 @@ async def test_bad_lines_get_errors_and_the_connection_goes_on(edit, monkeypatch
     assert codes == [-32700, -32700, -32600, -32600, -32600, -32600]
 
 
+async def test_half_an_emoji_does_not_leave_a_prompt_unanswered(edit):
+    async with edit("Fine.") as editor:
+        assert await editor.prompt("\ud83d, \U0001f600 and \\ud83d") == "end_turn"
+        assert editor.model.prompts[0].messages[-1].text == "\ufffd, \U0001f600 and \\ud83d"
+
+
 async def test_bad_requests_get_their_codes_and_change_nothing(edit, folder):
     async with edit("Fine.") as editor:
         session, cwd = {"sessionId": editor.id}, str(folder)

@@ -68,7 +68,7 @@ async def test_errors_are_json_with_a_fitting_status(site):
         for body, start in [
             (b"{", "400 The request is not valid JSON"),
             (b"[]", "400 The request must be a JSON object"),
-            (b"[" * 100_000, "400 The request is nested"),
+            (b'{"topic":"t","key":"k","payload":%b}' % (b"[" * 99 + b"]" * 99), "400 `payload`"),
             (b'{"topic": [], "key": "k"}', "400 `topic` must be a string"),
             (b'{"topic": "t", "colour": 1}', "400 Object contains unknown field `colour`"),
             (b'{"workspace": 1}', "400 `workspace` must be a string"),

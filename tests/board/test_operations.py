@@ -120,6 +120,8 @@ BAD_CALLS = [
     ),
     ("publish", {**AT, "payload": 1, "extra": 1}, "unknown field `extra`"),
     ("publish", {**AT, "payload": 1, "delete": True}, "takes neither"),
+    ("publish", {**AT, "key": None, "delete": True}, "`key` must be a string"),
+    ("publish", {**AT, "delete": True, "all": True}, "`all` goes with"),
     ("publish", {"topic": "t", "payload": 1}, "`key` must be a string, not null"),
     ("publish", {"key": "k", "payload": 1}, "missing required field `topic`"),
     ("publish", {"topic": 7, "key": "k", "payload": 1}, "`topic` must be a string, not number"),

@@ -78,6 +78,8 @@ class Workspace:
         """Where `path` really is. Raises `ToolError` if tools may not go there."""
         if len(path) > 4096 or _NOT_TEXT.search(path):
             raise ToolError("That path is too long, or has a character that no path can have.")
+        if path == "~" or path.startswith("~/"):  # Or it would make a folder of that name.
+            raise ToolError(f"`~` is not expanded here. Use a path inside {self._root}.")
         named = self._root / path
         real = Path(os.path.realpath(named))
         # At a loop of links `realpath` gives up, and leaves the rest of the path unresolved.

@@ -72,6 +72,8 @@ async def edit_file(
 async def _change(context: ToolContext, verb: str, path: str, revise: _Revise) -> str:
     workspace = context.workspace
     real = await trio.to_thread.run_sync(partial(workspace.resolve, path, writing=True))
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Name a file; its folders are made for it.")
     name, seen = workspace.relative(real), context.seen.get(str(real))
     draft = await trio.to_thread.run_sync(_draft, workspace, real, revise, seen)
     await context.describe(f"{verb} {name}", paths=(str(real),), change=draft.change)
