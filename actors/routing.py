@@ -15,8 +15,9 @@ MAX_ID_LENGTH = 1024
 
 def check_ids(owner: Owner, context_id: str, task_id: str = "") -> None:
     check_id("caller", owner.caller)
-    check_id("contextId", context_id)
-    check_id("taskId", task_id)
+    if context_id or task_id:
+        check_id("contextId", context_id)
+        check_id("taskId", task_id)
 
 
 def check_id(name: str, id: str) -> None:

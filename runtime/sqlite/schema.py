@@ -108,7 +108,7 @@ _SCHEMA = (
     "CREATE INDEX history_by_topic ON topic_history (caller, workspace, topic)",
 )
 
-_ROWS_A_STATEMENT = 64
+ROWS_A_STATEMENT = 64
 _BUSY_SECONDS = 10
 
 
@@ -133,8 +133,8 @@ def insert(db: sqlite3.Connection, target: str, values: Sequence[object], then: 
     # Many rows to a statement: `executemany` gives up the GIL and fights for it again on every
     # row, which costs the event loop more than the rows do.
     width = target.count(",") + 1
-    for start in range(0, len(values), width * _ROWS_A_STATEMENT):
-        chunk = values[start : start + width * _ROWS_A_STATEMENT]
+    for start in range(0, len(values), width * ROWS_A_STATEMENT):
+        chunk = values[start : start + width * ROWS_A_STATEMENT]
         rows = ",".join([f"({','.join('?' * width)})"] * (len(chunk) // width))
         db.execute(f"INSERT INTO {target} VALUES {rows} {then}", chunk)
 
@@ -143,6 +143,7 @@ def prepare_for_writing(db: sqlite3.Connection, path: Path) -> None:
     """Create the tables in a new file. A file that this version cannot read is left untouched."""
     _is_new(db, path)
     _switch_to_wal(db)
+    db.execute("PRAGMA temp_store = MEMORY")  # Nothing of the state goes to a shared folder.
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")  # On macOS, plain fsync stops at the drive's cache.
     db.execute(f"PRAGMA journal_size_limit = {64 << 20}")

@@ -48,6 +48,7 @@ class SqliteStore:
         schema.create_private(self._path)
         self._db = self._connect()
         schema.prepare_for_writing(self._db, self._path)
+        writing.prepare(self._db)
         self._processes = Processes(self._db, folder, name, shared=shared)
         resources.callback(self._processes.leave)
         self.epoch: int = self._processes.epoch

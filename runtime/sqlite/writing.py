@@ -13,13 +13,41 @@ from tercet.actors.storage.records import (
     Delivered,
     SessionKey,
     Stale,
+    Write,
 )
 
 from .boards import write_topics
 from .processes import Processes
-from .schema import insert
+from .schema import ROWS_A_STATEMENT, insert
 
 IS_SESSION = "(agent, caller, context_id) = (?, ?, ?)"
+
+# A view that takes a whole `Write` as one row, so that a batch needs one statement and not four.
+_COLUMNS = (
+    "agent, caller, context_id, epoch, kept, at, state, options, cwd, log,"
+    " task_id, task_state, record, journal"
+)
+_WRITES = (
+    f"CREATE TEMP VIEW writes ({_COLUMNS}) AS VALUES (NULL{', NULL' * _COLUMNS.count(',')})",
+    """CREATE TEMP TRIGGER written INSTEAD OF INSERT ON writes BEGIN
+        INSERT INTO sessions
+                (agent, caller, context_id, epoch, kept, updated_at, state, options, cwd)
+            VALUES (new.agent, new.caller, new.context_id, new.epoch, new.kept, new.at, new.state,
+                new.options, new.cwd)
+            ON CONFLICT DO UPDATE SET epoch = new.epoch, kept = max(kept, new.kept),
+                updated_at = max(updated_at, new.at), state = coalesce(new.state, state),
+                options = coalesce(new.options, options), cwd = coalesce(new.cwd, cwd);
+        INSERT INTO session_log (agent, caller, context_id, entries)
+            SELECT new.agent, new.caller, new.context_id, new.log WHERE new.log NOT NULL;
+        INSERT INTO tasks (id, agent, caller, context_id, state, updated_at, record)
+            SELECT new.task_id, new.agent, new.caller, new.context_id, new.task_state, new.at,
+                new.record WHERE new.record NOT NULL
+            ON CONFLICT DO UPDATE SET
+                state = new.task_state, updated_at = new.at, record = new.record;
+        INSERT INTO task_journal (task_id, entries)
+            SELECT new.task_id, new.journal WHERE new.journal NOT NULL;
+        END""",
+)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -40,66 +68,55 @@ def commit(db: sqlite3.Connection, writes: Sequence[AnyWrite]) -> list[StoreErro
         return [StoreError(f"It cannot be stored: {error}.")]
 
 
+def prepare(db: sqlite3.Connection) -> None:
+    for statement in _WRITES:
+        db.execute(statement)
+
+
 def _commit_together(db: sqlite3.Connection, writes: Sequence[AnyWrite]) -> None:
-    sessions: list[object] = []
-    tasks: list[object] = []
-    journal: list[object] = []
-    log: list[object] = []
-    topics: list[TopicWrite] = []
+    rows: list[object] = []
     owed: list[object] = []
+    topics: list[TopicWrite] = []
     delivered: list[tuple[str, str, int]] = []
     for write in writes:
-        if isinstance(write, Delivered):
-            delivered.append((write.key.task_id, write.key.webhook_id, write.position))
-            continue
-        if isinstance(write, TopicWrite):
-            topics.append(write)
-            continue
-        key, record = columns_of(write.session), write.record
-        options = None if write.options is None else _encode(write.options)
-        cwd = None if write.options is None else write.options.cwd
-        sessions += (
-            *key,
-            write.epoch,
-            int(write.keep_session),
-            write.at,
-            write.state,
-            options,
-            cwd,
-        )
-        if record is not None:
-            tasks += (record.id, *key, str(record.status.state), record.status.at, _encode(record))
-            if write.journal:
-                journal += (record.id, _encode(write.journal))
+        if isinstance(write, Write):
+            rows += _row(write)
             for webhook_id, status in write.notifications:
-                owed += (record.id, webhook_id, _encode(status))
-        if write.log:
-            log += (*key, _encode(write.log))
+                owed += (write.record and write.record.id, webhook_id, _encode(status))
+        elif isinstance(write, Delivered):
+            delivered.append((write.key.task_id, write.key.webhook_id, write.position))
+        else:
+            topics.append(write)
     with db:
-        db.execute("BEGIN IMMEDIATE")
-        insert(
-            db,
-            "sessions (agent, caller, context_id, epoch, kept, updated_at, state, options, cwd)",
-            sessions,
-            "ON CONFLICT DO UPDATE SET epoch = excluded.epoch, kept = max(kept, excluded.kept),"
-            " updated_at = max(updated_at, excluded.updated_at),"
-            " state = coalesce(excluded.state, state),"
-            " options = coalesce(excluded.options, options), cwd = coalesce(excluded.cwd, cwd)",
-        )
-        insert(
-            db,
-            "tasks (id, agent, caller, context_id, state, updated_at, record)",
-            tasks,
-            "ON CONFLICT DO UPDATE SET"
-            " state = excluded.state, updated_at = excluded.updated_at, record = excluded.record",
-        )
-        insert(db, "task_journal (task_id, entries)", journal)
-        insert(db, "session_log (agent, caller, context_id, entries)", log)
+        # One statement is a transaction by itself, and each one saved spares the event loop a
+        # few struggles for the GIL.
+        if owed or delivered or topics or len(writes) > ROWS_A_STATEMENT:
+            db.execute("BEGIN IMMEDIATE")
+        insert(db, f"writes ({_COLUMNS})", rows)
         insert(db, "notifications (task_id, webhook_id, status)", owed)
         if delivered:
             settled = "task_id = ? AND webhook_id = ? AND position <= ?"
             db.executemany(f"DELETE FROM notifications WHERE {settled}", delivered)
         write_topics(db, topics)
+
+
+def _row(write: Write) -> tuple[object, ...]:
+    record, options = write.record, write.options
+    return (
+        *columns_of(write.session),
+        write.epoch,
+        int(write.keep_session),
+        write.at,
+        write.state,
+        *((None, None) if options is None else (_encode(options), options.cwd)),
+        _encode(write.log) if write.log else None,
+        *(
+            (None,) * 3
+            if record is None
+            else (record.id, str(record.status.state), _encode(record))
+        ),
+        _encode(write.journal) if write.journal else None,
+    )
 
 
 def claim(
