@@ -17,9 +17,9 @@ from mcp.shared.message import SessionMessage
 from tercet.actors.agent.tool import Arguments, ToolError
 from tercet.actors.kernel.nursery import open_plain_nursery
 
+from ..reasons import reason_for
 from .http import open_http
 from .link import Link
-from .reasons import reason_for
 from .results import progress_line, result_text
 from .settings import McpSettings
 from .stdio import Send, open_stdio

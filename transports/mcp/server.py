@@ -17,9 +17,9 @@ from tercet.actors.agent.tool import Arguments, Tool, ToolContext, ToolError
 from tercet.actors.kernel import Restart
 from tercet.actors.model import ToolSpec
 
+from ..reasons import blank, one_line, reason_for
 from .link import Link
 from .naming import tool_name
-from .reasons import blank, one_line, reason_for
 from .settings import McpSettings
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
+from ..reasons import blank, one_line
+
 _MAX_QUOTED = 400
-_SHORTEST_SECRET = 4
 _OVERFLOW = re.compile(
     r"maximum context length|context_length_exceeded|exceed_context_size_error"
     r"|exceeds the (available )?context|prompt is too long",
@@ -43,13 +44,9 @@ class AttemptFailed(Exception):
         self.overflow = overflow
 
     def describe(self, secrets: Iterable[str]) -> str:
-        quote = self.quote
         # Before the cut, which could leave half a key behind.
-        for secret in sorted(secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                quote = quote.replace(secret, "***")
-        shown = "".join(c if c.isprintable() else " " for c in quote[:_MAX_QUOTED])
-        shown = " ".join(shown.split()) + ("…" if len(quote) > _MAX_QUOTED else "")
+        quote = blank(self.quote, secrets)
+        shown = one_line(quote[:_MAX_QUOTED]) + ("…" if len(quote) > _MAX_QUOTED else "")
         return f'{self.problem}: "{shown}"' if shown else self.problem
 
 
