@@ -99,8 +99,19 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def _answers_ready(port: int) -> bool:
+    with closing(HTTPConnection(HOST, port, timeout=1)) as connection:
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+
+
 @contextmanager
-def serving(command: list[str], port: int, folder: Path) -> Iterator[int]:
+def serving(
+    command: list[str], port: int, folder: Path, is_ready: Callable[[int], bool] = _answers_ready
+) -> Iterator[int]:
     log = folder / "log"
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -108,7 +119,7 @@ def serving(command: list[str], port: int, folder: Path) -> Iterator[int]:
         )
     try:
         deadline = time.monotonic() + STALL_SECONDS
-        while not _is_ready(port):
+        while not is_ready(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RoundFailed("the server did not start")
             time.sleep(0.05)
@@ -119,12 +130,3 @@ def serving(command: list[str], port: int, folder: Path) -> Iterator[int]:
     finally:
         process.kill()
         process.wait()
-
-
-def _is_ready(port: int) -> bool:
-    with closing(HTTPConnection(HOST, port, timeout=1)) as connection:
-        try:
-            connection.request("GET", "/readyz")
-            return connection.getresponse().status == 200
-        except OSError:
-            return False

@@ -8,10 +8,9 @@ import json
 import shutil
 import socket
 import subprocess
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -97,21 +96,6 @@ def _redis_pairs(port: int, pairs: int, seconds: float) -> list[float]:
         return [latency for latencies in pool.map(pair, range(pairs)) for latency in latencies]
 
 
-@contextmanager
-def _redis_server(port: int, folder: Path) -> Iterator[int]:
-    command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        try:
-            deadline = time.monotonic() + STALL_SECONDS
-            while not _listens(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RoundFailed("the server did not start")
-                time.sleep(0.05)
-            yield process.pid
-        finally:
-            process.kill()
-
-
 def _listens(port: int) -> bool:
     with suppress(OSError), socket.create_connection((HOST, port)):
         return True
@@ -120,7 +104,8 @@ def _listens(port: int) -> bool:
 
 def _redis(load: Load, folder: Path) -> Sample:
     port = free_port()
-    with _redis_server(port, folder) as pid:
+    command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", ""]
+    with serving(command, port, folder, _listens) as pid:
         return _sample(_redis_pairs, port, pid, load)
 
 
