@@ -7,7 +7,7 @@ import trio
 
 from support.a2a import open_site
 from support.listener_site import wait_until
-from support.process import TERCET, Server, clean_environment
+from support.process import TERCET, clean_environment, running_server
 from tercet.actors.board.boards import LocalBoard
 from tercet.runtime import Settings
 
@@ -56,12 +56,8 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "tercet.toml").write_text("[board]\nmax_bytes = 200_000\n")
     env = {"TERCET_TOKEN": "sesame", "DEEPSEEK_BASE_URL": "http://127.0.0.1:9"}
-    server = Server(folder, ["--mode", "echo"], env)
-    try:
-        server.wait_until_up()
+    with running_server(folder, ["--mode", "echo"], env) as server:
         yield server
-    finally:
-        server.kill()
 
 
 @pytest.fixture

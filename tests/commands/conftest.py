@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.process import TERCET, Server, clean_environment
+from support.process import TERCET, clean_environment, running_server
 
 HERE = Path(__file__).parent
 
@@ -24,12 +24,8 @@ def server(tmp_path_factory):
         "DEEPSEEK_BASE_URL": "http://127.0.0.1:9",
         "PYTHONPATH": str(HERE.parent),
     }
-    server = Server(folder, ["--agent", f"{HERE / 'performer.py'}:performer"], env)
-    try:
-        server.wait_until_up()
+    with running_server(folder, ["--agent", f"{HERE / 'performer.py'}:performer"], env) as server:
         yield server
-    finally:
-        server.kill()
 
 
 @pytest.fixture

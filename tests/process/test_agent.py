@@ -25,7 +25,7 @@ from support.model_server import (
     wait_for,
 )
 from support.official_client import VERSIONS, OfficialClient
-from support.process import Server, eventually
+from support.process import eventually, running_server
 
 CALLER, OPERATOR = "caller-token-0123", "operator-token-0123"
 TOKENS = {"TERCET_TOKEN": CALLER, "TERCET_OPERATOR_TOKEN": OPERATOR}
@@ -87,12 +87,8 @@ def strict():
 def server(folder, strict):
     keys = {"DEEPSEEK_BASE_URL": strict.base_url, "DEEPSEEK_API_KEY": strict.api_key}
     copies = {"COPY_OF_KEY": f"Bearer {strict.api_key}", "HARMLESS": "yes"}
-    server = Server(folder, ["--tools", "all"], TOKENS | keys | copies)
-    try:
-        server.wait_until_up()
+    with running_server(folder, ["--tools", "all"], TOKENS | keys | copies) as server:
         yield server
-    finally:
-        server.kill()
 
 
 @pytest.fixture

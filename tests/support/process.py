@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import httpx2
@@ -69,6 +69,16 @@ class Server:
             base_url=self.url, timeout=30, trust_env=False, verify=False
         ) as http:
             yield Client(http, version, token)
+
+
+@contextmanager
+def running_server(folder, arguments, env):
+    server = Server(folder, arguments, env)
+    try:
+        server.wait_until_up()
+        yield server
+    finally:
+        server.kill()
 
 
 @pytest.fixture(name="serve")
