@@ -309,3 +309,34 @@ async def test_something_that_is_not_http_is_unreachable(monkeypatch):
         with pytest.raises(Unreachable, match="broke off"):
             async with open_client(url):
                 pass
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+@pytest.mark.parametrize(
+    ("first", "polled"),
+    [(chunk("b ", append=True), True), (chunk("a "), True), (None, False)],
+    ids=["last chunk again", "first chunk again", "no overlap"],
+)
+async def test_a_stream_that_overlaps_its_snapshot_repeats_nothing(dropped, first, polled):
+    async def answer(request):
+        if request.method == "SendStreamingMessage":
+            await request.events(task("working", "a "))
+        elif request.method == "SubscribeToTask":
+            rest = chunk("c ", append=True), status("completed")
+            await request.events(task("working", "a b "), *filter(None, [first]), *rest)
+        else:
+            await request.result(task("completed", "a b c "))
+
+    card = {}
+    async with open_scripted(answer, card) as server:
+        interface = {"url": server.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        card["supportedInterfaces"] = [interface]
+        async with (
+            open_client(server.url) as agent,
+            agent.stream("go") if dropped else agent.subscribe("t") as events,
+        ):
+            seen = [event async for event in events]
+    added = [event.artifact.text for event in seen if isinstance(event, ArtifactUpdate)]
+    assert "".join([seen[0].text, *added]) == events.task.text == "a b c "
+    assert "SubscribeToTask" in server.calls
+    assert ("GetTask" in server.calls) == polled

@@ -2,7 +2,8 @@
 
 After a drop, a new stream is believed only if it begins with the task, or if the card promises
 exact resumption. Other servers replay old events or skip some, and nothing in an event says
-which, so their task is polled from then on. Either way a snapshot yields only what is new.
+which, so their task is polled from then on. So is one whose first chunk may be in that snapshot
+already, as happens with the official Python SDK. Either way a snapshot yields only what is new.
 """
 
 import logging
@@ -15,7 +16,7 @@ import trio
 from msgspec import Struct
 
 from tercet.actors.content import Message
-from tercet.actors.events import StatusUpdate, Task
+from tercet.actors.events import ArtifactUpdate, StatusUpdate, Task
 from tercet.actors.kernel import open_plain_nursery
 from tercet.actors.lifecycle import ACTIVE, PAUSED, TERMINAL, TaskState
 
@@ -75,6 +76,8 @@ class RemoteEvents:
         self._ready: deque[RemoteEvent] = deque()
         self._ended = False
         self._check_at_end = False
+        self._may_overlap = False
+        """Whether the stream's next chunk could be one that its snapshot held."""
         self._pause = 0.0
 
     @property
@@ -157,6 +160,7 @@ class RemoteEvents:
         self, operation: Operation, params: dict[str, Any], headers: dict[str, str]
     ) -> Item:
         source = self._source = await self._calls.stream(operation, params, headers)
+        self._may_overlap = operation == "subscribe" and not self._card.safe_retries
         try:
             if (item := await source.next()) is None:
                 raise Unreachable("The agent's stream ended with no event.", maybe_received=True)
@@ -223,6 +227,12 @@ class RemoteEvents:
         if item is None:
             return await self._drop()
         event = item.event
+        if self._may_overlap and isinstance(event, ArtifactUpdate):
+            assert self._mirror is not None
+            self._may_overlap = False
+            if self._mirror.may_hold(event.artifact):
+                self._streams = False
+                return await self._drop()
         if self._check_at_end and isinstance(event, StatusUpdate) and event.state not in ACTIVE:
             await self._drop()
             with suppress(A2aError):

@@ -47,6 +47,15 @@ class Mirror:
         news = [replace(new, last_chunk=last) for new in news if isinstance(new, ArtifactUpdate)]
         return news if event.status == self.status else [*news, event.status]
 
+    def may_hold(self, chunk: Artifact) -> bool:
+        """False only if the chunk is surely new."""
+        if chunk.id not in self._chunks or not chunk.parts:
+            return False
+        first, known = chunk.parts[0], self._artifact(chunk.id).parts
+        if isinstance(first, TextPart):
+            return any(first.text in part.text for part in known if isinstance(part, TextPart))
+        return first in known
+
     def _new_in(self, update: ArtifactUpdate) -> list[RemoteEvent]:
         artifact = update.artifact
         if artifact.id not in self._chunks:
